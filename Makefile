@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
+
+.PHONY: demo test check types bench install pins
+
+demo: install
+	$(BIN)/turnlog demo
+
+test: check
+	$(BIN)/pytest
+
+check: types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+
+types: install
+	$(BIN)/mypy $(FOLDERS:%=--package turnlog.%)
+
+bench: install
+	$(BIN)/python benchmarks/pipeline.py
+
+install: .venv/installed
+
+# A strict editable install links file by file, so a folder that gains or loses one is installed again.
+.venv/installed: $(BIN)/uv pyproject.toml constraints.txt $(shell find $(FOLDERS) -type d ! -name __pycache__)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --group dev \
+		--reinstall-package turnlog --config-settings-package turnlog:editable_mode=strict --editable '.[server]'
+	touch $@
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==0.14.0
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra server --group dev pyproject.toml --output-file constraints.txt

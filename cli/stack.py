@@ -1,0 +1,42 @@
+"""The commands for the local stack."""
+
+from argparse import Namespace
+
+from psycopg.conninfo import conninfo_to_dict
+
+from ..deploy import stack
+from ..runtime import Settings
+from .output import note, print_json
+
+
+def up(arguments: Namespace) -> None:
+    settings = Settings.load()
+    if arguments.detach:
+        stack.start_detached(settings)
+        print(f"turnlog is up, with its data in {settings.home}; `turnlog down` stops it")
+    else:
+        ready = f"turnlog is up, with its data in {settings.home}; Ctrl-C stops it"
+        stack.run_in_foreground(settings, lambda: print(ready, flush=True))
+
+
+def down(arguments: Namespace) -> None:
+    settings = Settings.load()
+    note("stopped" if stack.stop(settings) else f"no stack is running in {settings.home}")
+
+
+def status(arguments: Namespace) -> int:
+    report = stack.status(Settings.load())
+    healthy = report["running"] or report["lag"] is not None
+    if arguments.json:
+        print_json(report)
+    elif not healthy:
+        print(report.get("problem") or f"no stack is running in {report['home']}; `turnlog up` starts one")
+    else:
+        database = conninfo_to_dict(report["database_url"])
+        lag = ", ".join(f"{stage} {offsets:,}" for stage, offsets in report.get("lag_by_stage", {}).items())
+        print(f"{'Kafka':<12}{report['bootstrap_servers']}")
+        print(f"{'Postgres':<12}{database.get('host', 'localhost')}:{database.get('port', 5432)}")
+        print(f"{'lag':<12}{lag or report.get('problem', 'unknown')}")
+        for name, process in report["processes"].items():
+            print(f"{name:<12}" + (f"running, pid {process['pid']}" if process["pid"] else "restarting"))
+    return 0 if healthy else 1

@@ -1,0 +1,108 @@
+"""The local Apache Kafka node."""
+
+import base64
+import hashlib
+import logging
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+
+from confluent_kafka import KafkaException
+from tqdm import tqdm
+
+from ..runtime import Settings, kafka
+from .programs import StackError, fetched_once, find_java, find_maven
+from .service import Service, run_to_end
+
+_FILES = Path(__file__).parent / "kafka"
+_COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+
+log = logging.getLogger(__name__)
+
+
+def kafka_jars() -> Path:
+    sums = (_FILES / "SHA256SUMS").read_bytes()
+    return fetched_once(f"kafka-{hashlib.sha256(sums).hexdigest()[:12]}", _fetch_jars)
+
+
+def _fetch_jars(folder: Path) -> None:
+    log.info("fetching Apache Kafka with Maven into %s", folder)
+    command = [str(find_maven()), "--batch-mode", "--strict-checksums", _COPY_JARS, "-DincludeScope=runtime"]
+    environment = os.environ | {"JAVA_HOME": str(find_java().parent.parent)}
+    with tempfile.TemporaryDirectory() as project:
+        shutil.copy(_FILES / "pom.xml", project)
+        with (
+            subprocess.Popen(
+                [*command, f"-DoutputDirectory={folder}"],
+                cwd=project,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            ) as maven,
+            tqdm(desc="Maven", unit=" files", mininterval=1) as progress,
+        ):
+            lines = []
+            for line in maven.stdout or ():
+                lines.append(line.strip())
+                progress.update("Downloaded from" in line)
+    if maven.returncode:
+        cause = next((line for line in lines if line.startswith("[ERROR]")), " ".join(lines[-3:]))
+        raise StackError(f"Maven could not fetch Kafka: {cause}")
+    check_jars(folder)
+
+
+def check_jars(folder: Path) -> None:
+    expected = {name: digest for digest, name in map(str.split, (_FILES / "SHA256SUMS").read_text().splitlines())}
+    found = {jar.name: hashlib.sha256(jar.read_bytes()).hexdigest() for jar in folder.glob("*.jar")}
+    if wrong := sorted({name for name, _ in expected.items() ^ found.items()}):
+        raise StackError(
+            f"these jars do not match their SHA-256 sums: {', '.join(wrong)}; check Maven's mirror and cache"
+        )
+
+
+def kafka_service(folder: Path, port: int, controller_port: int) -> Service:
+    folder.mkdir(exist_ok=True)
+    (folder / "server.properties").write_text(
+        (_FILES / "server.properties").read_text()
+        + f"listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}\n"
+        # A static quorum keeps the port out of the stored metadata, so it may change between starts.
+        + f"controller.quorum.voters=1@127.0.0.1:{controller_port}\n"
+        # Relative, since a properties file would misread backslashes, commas and non-ASCII in a path.
+        + "log.dirs=data\n"
+    )
+    java: list[str | Path] = [
+        find_java(),
+        *("-Xms256m", "-Xmx1g", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:+ExitOnOutOfMemoryError"),
+        *("-Djava.net.preferIPv4Stack=true", "-Dlog4j2.configurationFile=log4j2.properties"),
+        *("-cp", f"{kafka_jars()}/*"),
+    ]
+    shutil.copy(_FILES / "log4j2.properties", folder)
+    # Java reads the name of its working folder in the locale's encoding.
+    options = {"cwd": folder, "env": os.environ | {"LC_ALL": "C.UTF-8"}}
+    if not (folder / "data/meta.properties").exists():
+        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        run_to_end(
+            [
+                *java,
+                "kafka.tools.StorageTool",
+                "format",
+                f"--cluster-id={cluster_id}",
+                "-c",
+                "server.properties",
+            ],
+            options,
+        )
+    return Service("kafka", [*java, "kafka.Kafka", "server.properties"], lambda: _is_ready(port), options=options)
+
+
+def _is_ready(port: int) -> bool:
+    try:
+        socket.create_connection(("127.0.0.1", port), timeout=1).close()
+        return bool(kafka.admin(Settings(bootstrap_servers=f"127.0.0.1:{port}")).list_topics(timeout=2).brokers)
+    except (OSError, KafkaException):
+        return False

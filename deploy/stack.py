@@ -1,0 +1,91 @@
+"""Starting, stopping and inspecting the local stack from outside."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psycopg
+from confluent_kafka import KafkaException
+
+from ..runtime import Settings
+from ..runtime.lag import lag_by_stage
+from ..schemas import TurnlogError
+from .programs import StackError
+from .state import StackState
+from .supervisor import TURNLOG, Supervisor, await_exit, stop_processes
+
+
+def is_running(settings: Settings) -> bool:
+    return StackState.read(settings.stack_file).is_running
+
+
+def run_in_foreground(settings: Settings, on_ready: Callable[[], None]) -> None:
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    Supervisor(settings).run(on_ready)
+
+
+def start_detached(settings: Settings) -> None:
+    """Return once the stack is ready, passing on what its supervisor says until then."""
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    log_file = settings.home / "supervisor.log"
+    with log_file.open("ab") as output, log_file.open(errors="replace", newline="") as said:
+        said.seek(output.tell())
+        supervisor = None
+        if not is_running(settings):
+            supervisor = subprocess.Popen(
+                [*TURNLOG, "up"],
+                env=os.environ | {"TURNLOG_HOME": str(settings.home)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=output,
+                start_new_session=True,
+            )
+        try:
+            while not ((state := StackState.read(settings.stack_file)).ready and state.is_running):
+                has_ended = not state.is_running and (supervisor is None or supervisor.poll() is not None)
+                sys.stderr.write(said.read())
+                if has_ended and not is_running(settings):
+                    raise StackError("the stack did not start")
+                time.sleep(0.1)
+        except KeyboardInterrupt:
+            if supervisor:
+                supervisor.terminate()
+                supervisor.wait()
+            raise
+
+
+def stop(settings: Settings) -> bool:
+    """False if nothing was running."""
+    state = StackState.read(settings.stack_file)
+    was_running = state.is_running or any(process.running() for process in state.processes.values())
+    if supervisor := state.supervisor and state.supervisor.running():
+        supervisor.terminate()
+        for stuck in await_exit([supervisor], 70):
+            stuck.kill()
+    stop_processes(StackState.read(settings.stack_file))  # those of a supervisor that was killed
+    return was_running
+
+
+def status(settings: Settings) -> dict[str, Any]:
+    state = StackState.read(settings.stack_file)
+    pids = {name: process.pid if process.running() else None for name, process in state.processes.items()}
+    report: dict[str, Any] = {
+        "running": state.is_running and state.ready,
+        "home": str(settings.home),
+        "bootstrap_servers": settings.bootstrap_servers or state.bootstrap_servers or None,
+        "database_url": settings.database_url or state.database_url or None,
+        "http_url": None,
+        "lag": None,
+        "processes": {name: {"pid": pid} for name, pid in pids.items()},
+    }
+    own_cluster = settings.bootstrap_servers and settings.database_url
+    if own_cluster or (report["running"] and pids.get("kafka", True) and pids.get("postgres", True)):
+        try:
+            stages = lag_by_stage(settings)
+            report |= {"lag": sum(stages.values()), "lag_by_stage": stages}
+        except (TurnlogError, KafkaException, psycopg.OperationalError) as error:
+            report["problem"] = str(error)
+    return report

@@ -1,0 +1,1 @@
+"""Jobs that both write and read."""

@@ -1,0 +1,1 @@
+"""The workers that turn one topic into another."""

@@ -1,0 +1,131 @@
+"""Events as JSON objects, in camel or snake case."""
+
+from dataclasses import dataclass
+from datetime import tzinfo
+from typing import Any
+
+import msgspec
+
+from ...schemas import Event, InvalidEventError
+from ...schemas.event import ATTRIBUTES, DEFAULT_TENANT, new_event
+from ...schemas.ids import derive_idempotent_id
+from ...schemas.payloads import capture
+from ...schemas.times import now_us
+from ...schemas.vocabulary import domain_and_kind
+from .occurrences import Occurrences
+from .timestamps import parse_time_us
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    tenant_id: str | None = None
+    """Overrides the tenant that a record names."""
+    chat_id: str | None = None
+    """Overrides the chat that a record names."""
+    timezone: tzinfo | None = None
+    """For times that name none."""
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(map(str.title, rest))
+
+
+# The stamper and the importer give these anew.
+_STAMPS = ("sequence_number", "prev_hash", "row_hash", "delivery_id")
+_TEXTS = (
+    "id",
+    "idempotency_key",
+    "tenant_id",
+    "chat_id",
+    *(name for name in ATTRIBUTES if name.endswith("_id")),
+)
+_FIELDS = {
+    spelling: name
+    for name in (*_STAMPS, *_TEXTS, *ATTRIBUTES, "type", "payload", "created_at", "severity", "actor_type")
+    for spelling in (name, _camel(name))
+} | {"event_type": "type", "eventType": "type"}
+
+
+def event_from_json(record: dict[str, Any], options: ImportOptions, occurrences: Occurrences) -> Event:
+    fields, unknown = _split(record)
+    if "type" not in fields:
+        raise InvalidEventError('the record has neither a "type" nor a list of "messages"')
+    event_type = fields.pop("type")
+    _take_plugin_names(event_type, fields, unknown)
+    tenant_id, chat_id = fields.pop("tenant_id", DEFAULT_TENANT), fields.pop("chat_id", None)
+    if chat_id is None:
+        chat_id = as_text(unknown.get("runId", unknown.get("run_id")))
+    payload_json = capture(_merge(fields.pop("payload", {}), unknown))
+    created_at = fields.pop("created_at", None)
+    event_id, key = fields.pop("id", None), fields.pop("idempotency_key", None)
+    if event_id is None and key is not None:
+        event_id = derive_idempotent_id(key)
+    event = new_event(
+        options.tenant_id or tenant_id,
+        options.chat_id or chat_id,
+        "derived below" if event_id is None else event_id,
+        event_type,
+        now_us() if created_at is None else parse_time_us(created_at, options.timezone),
+        payload_json,
+        fields,
+    )
+    if event_id is None:
+        dated = created_at is not None
+        envelope = (
+            event_type,
+            event.created_at_us if dated else None,
+            event.actor_type,
+            sorted(event.attributes.items()),
+        )
+        event.id = occurrences.id_for((event.tenant_id, event.chat_id), capture(envelope) + payload_json, dated=dated)
+    return event
+
+
+def as_text(value: Any) -> Any:
+    """Ids are often numbers in other systems."""
+    return str(value) if type(value) is int else value
+
+
+def _split(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    fields: dict[str, Any] = {}
+    unknown = {}
+    for spelling, value in record.items():
+        if name := _FIELDS.get(spelling):
+            _set(fields, name, value)
+        elif spelling == "actor" and isinstance(value, dict) and value.keys() <= {"type", "id"}:
+            _set(fields, "actor_type", value.get("type"))
+            _set(fields, "actor_id", value.get("id"))
+        else:
+            unknown[spelling] = value
+    return fields, unknown
+
+
+def _set(fields: dict[str, Any], name: str, value: Any) -> None:
+    if value is None or name in _STAMPS:
+        return
+    if name in _TEXTS:
+        value = as_text(value)
+    elif name == "duration_ms" and isinstance(value, msgspec.Raw):
+        value = float(bytes(value))
+    if fields.setdefault(name, value) != value:
+        raise InvalidEventError(f"the record gives {name} twice, with different values")
+
+
+def _take_plugin_names(event_type: Any, fields: dict[str, Any], unknown: dict[str, Any]) -> None:
+    """`domain` and `kind` are common words: they are ours only as a pair that the type does not contradict."""
+    pair = fields.get("domain"), fields.get("kind")
+    if pair == (None, None):
+        return
+    from_type = domain_and_kind(event_type) if isinstance(event_type, str) else None
+    if not all(isinstance(name, str) for name in pair) or from_type not in (None, pair):
+        unknown.update({name: fields.pop(name) for name in ("domain", "kind") if name in fields})
+
+
+def _merge(payload: Any, unknown: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(payload, dict):
+        raise InvalidEventError("the payload must be a JSON object", "invalid_payload")
+    for name in unknown.keys() & payload.keys():
+        if unknown[name] != payload[name]:
+            raise InvalidEventError(f"{name!r:.60} stands both in the payload and beside it, with different values")
+    return payload | unknown

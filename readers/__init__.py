@@ -1,0 +1,19 @@
+"""Getting events out."""
+
+from .async_log import AsyncEventLog
+from .log import EventLog, EventRejectedError
+from .outcomes import Outcome
+from .selection import ChatExtent, Filters, SessionPage
+from .verify import Damage, Verification
+
+__all__ = [
+    "AsyncEventLog",
+    "ChatExtent",
+    "Damage",
+    "EventLog",
+    "EventRejectedError",
+    "Filters",
+    "Outcome",
+    "SessionPage",
+    "Verification",
+]

@@ -1,0 +1,83 @@
+"""The reader for asyncio: EventLog's methods, run off the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator
+from contextlib import aclosing
+from itertools import islice
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+from ..runtime import Settings
+from ..schemas import Row
+from ..schemas.event import DEFAULT_TENANT
+from .log import EventLog
+from .selection import PAGE_ROWS
+from .waiting import follow_async
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    method: Callable[Concatenate[EventLog, P], T],
+) -> Callable[Concatenate["AsyncEventLog", P], Awaitable[T]]:
+    async def call(self: "AsyncEventLog", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self._log, *args, **kwargs)
+
+    call.__doc__ = method.__doc__
+    return call
+
+
+def _streamed(
+    method: Callable[Concatenate[EventLog, P], Iterator[T]],
+) -> Callable[Concatenate["AsyncEventLog", P], AsyncIterator[T]]:
+    async def call(self: "AsyncEventLog", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        items = method(self._log, *args, **kwargs)
+        while page := await asyncio.to_thread(lambda: list(islice(items, PAGE_ROWS))):
+            for item in page:
+                yield item
+
+    call.__doc__ = method.__doc__
+    return call
+
+
+class AsyncEventLog:
+    def __init__(
+        self,
+        tenant_id: str = DEFAULT_TENANT,
+        *,
+        database_url: str | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        self._log = EventLog(tenant_id, database_url=database_url, settings=settings)
+
+    iterate = _streamed(EventLog.iterate)
+    query = _streamed(EventLog.query)
+    chats = _streamed(EventLog.chats)
+    dead_letters = _streamed(EventLog.dead_letters)
+    all_events = _awaited(EventLog.all_events)
+    count_by_type = _awaited(EventLog.count_by_type)
+    session_page = _awaited(EventLog.session_page)
+    last_sequence_number = _awaited(EventLog.last_sequence_number)
+    verify = _awaited(EventLog.verify)
+    close = _awaited(EventLog.close)
+
+    async def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
+        poll = self._log._poll_event(chat_id, event_id)
+        async with aclosing(follow_async(self._log._wakeups, poll, timeout)) as rows:
+            return await anext(rows)
+
+    def tail(
+        self,
+        chat_id: str,
+        after: int = 0,
+        *,
+        types: str | Collection[str] | None = None,
+        timeout: float | None = None,
+    ) -> AsyncIterator[Row]:
+        return follow_async(self._log._wakeups, self._log._poll_rows(chat_id, after, types), timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,38 @@
+"""Reading dead letters."""
+
+from collections.abc import Iterator
+from itertools import starmap
+
+from ..runtime.postgres import Database, microseconds
+from ..schemas.dead_letter import DeadLetter
+from ..schemas.event import EventKey
+from ..schemas.times import EARLIEST_US, to_datetime
+from .selection import paged
+
+# A letter can hold megabytes.
+_PAGE_LETTERS = 50
+
+_SELECT = f"""
+    SELECT tenant_id, chat_id, event_id, delivery_id, code, reason, {microseconds("rejected_at")},
+        source_partition, source_offset, size_bytes, record
+    FROM turnlog_dead_letters
+"""
+_ORDER = "rejected_at, source_partition, source_offset"
+
+
+def dead_letter_pages(database: Database, tenant_id: str) -> Iterator[list[DeadLetter]]:
+    """Oldest first. The tenant "" has the records from which no tenant could be read."""
+
+    def fetch_after(last: DeadLetter | None) -> list[DeadLetter]:
+        time_us, *source = (
+            (last.rejected_at_us, last.source_partition, last.source_offset) if last else (EARLIEST_US, 0, 0)
+        )
+        query = f"{_SELECT} WHERE tenant_id = %s AND ({_ORDER}) > (%s, %s, %s) ORDER BY {_ORDER} LIMIT {_PAGE_LETTERS}"
+        return list(starmap(DeadLetter, database.fetch(query, [tenant_id, to_datetime(time_us), *source])))
+
+    return paged(fetch_after, _PAGE_LETTERS)
+
+
+def latest_dead_letter(database: Database, key: EventKey) -> DeadLetter | None:
+    query = f"{_SELECT} WHERE (tenant_id, chat_id, event_id) = (%s, %s, %s) ORDER BY rejected_at DESC LIMIT 1"
+    return next(starmap(DeadLetter, database.fetch(query, key)), None)

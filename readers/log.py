@@ -1,0 +1,129 @@
+"""The reader: one tenant's view of the log, from Postgres alone."""
+
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
+from typing import Self, Unpack
+
+from ..runtime import Settings
+from ..runtime.postgres import Database
+from ..runtime.wakeups import Wakeups
+from ..schemas import Row, TurnlogError
+from ..schemas.dead_letter import DeadLetter
+from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
+from .dead_letters import dead_letter_pages, latest_dead_letter
+from .selection import PAGE_ROWS, ChatExtent, Filters, Selection, SessionCursor, SessionPage
+from .verify import Verification, verify_chat
+from .waiting import Poll, follow
+
+
+class EventRejectedError(TurnlogError):
+    def __init__(self, letter: DeadLetter) -> None:
+        super().__init__(f"event {letter.event_id!r} was rejected: {letter.reason}")
+        self.letter = letter
+
+
+class EventLog:
+    """Threads may share one. It connects when it is first used."""
+
+    def __init__(
+        self,
+        tenant_id: str = DEFAULT_TENANT,
+        *,
+        database_url: str | None = None,
+        settings: Settings | None = None,
+    ) -> None:
+        check_id("tenant_id", tenant_id)
+        self.tenant_id = tenant_id
+        self.settings = (settings or Settings.load()).override(database_url=database_url)
+        self._database = Database(self.settings)
+        self._selection = Selection(self._database, tenant_id)
+        self._wakeups = Wakeups(self.settings)
+
+    def iterate(
+        self,
+        chat_id: str,
+        after: int = 0,
+        *,
+        types: str | Collection[str] | None = None,
+        until: int | None = None,
+    ) -> Iterator[Row]:
+        """The chat's rows in order, from sequence number `after` + 1 up to and including `until`."""
+        return chain.from_iterable(self._selection.chat_pages(chat_id, after, {"types": types}, until))
+
+    def all_events(self, chat_id: str) -> list[Row]:
+        return list(self.iterate(chat_id))
+
+    def query(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> Iterator[Row]:
+        """The rows that match, by chat and sequence number."""
+        return islice(chain.from_iterable(self._selection.query_pages(filters)), limit)
+
+    def count_by_type(self, chat_id: str | None = None, *, session_id: str | None = None) -> dict[str, int]:
+        return self._selection.count_by_type({"chat_id": chat_id, "session_id": session_id})
+
+    def session_page(self, session_id: str, after: SessionCursor | None = None, limit: int = PAGE_ROWS) -> SessionPage:
+        """A session's rows across its chats, by event id."""
+        return self._selection.session_page(session_id, after, limit)
+
+    def chats(self) -> Iterator[ChatExtent]:
+        return chain.from_iterable(self._selection.chats())
+
+    def last_sequence_number(self, chat_id: str) -> int:
+        """0 for a chat with no rows."""
+        return self._selection.last_sequence_number(chat_id)
+
+    def dead_letters(self, *, unattributed: bool = False) -> Iterator[DeadLetter]:
+        """This tenant's, oldest first; or else the records from which no tenant could be read."""
+        return chain.from_iterable(dead_letter_pages(self._database, "" if unattributed else self.tenant_id))
+
+    def verify(self, chat_id: str) -> Verification:
+        return verify_chat(self._selection, chat_id)
+
+    def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
+        """The event's row, once it is stored. Raises EventRejectedError or TimeoutError."""
+        return next(follow(self._wakeups, self._poll_event(chat_id, event_id), timeout))
+
+    def tail(
+        self,
+        chat_id: str,
+        after: int = 0,
+        *,
+        types: str | Collection[str] | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[Row]:
+        """The stored rows, then each new one. Raises TimeoutError after `timeout` seconds without a row."""
+        return follow(self._wakeups, self._poll_rows(chat_id, after, types), timeout)
+
+    def _poll_event(self, chat_id: str | None, event_id: str) -> Poll[Row]:
+        check_id("event_id", event_id)
+        chat_id = NO_CHAT if chat_id is None else chat_id
+
+        def poll() -> list[Row]:
+            if row := self._selection.event(chat_id, event_id):
+                return [row]
+            letter = latest_dead_letter(self._database, (self.tenant_id, chat_id, event_id))
+            # After a conflict the id does have a row, which another sink may still be writing.
+            if letter and letter.code != "id_conflict":
+                raise EventRejectedError(letter)
+            return []
+
+        return Poll(poll, f"event {event_id!r} of chat {chat_id!r}")
+
+    def _poll_rows(self, chat_id: str, after: int, types: str | Collection[str] | None) -> Poll[Row]:
+        def poll() -> list[Row]:
+            nonlocal after
+            last = self.last_sequence_number(chat_id)
+            rows = next(self._selection.chat_pages(chat_id, after, {"types": types}, last), []) if last > after else []
+            after = rows[-1].sequence_number if rows else max(after, last)
+            return rows
+
+        return Poll(poll, f"a new row of chat {chat_id!r}")
+
+    def close(self) -> None:
+        self._wakeups.close()
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

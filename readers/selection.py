@@ -1,0 +1,182 @@
+"""One tenant's rows, selected from Postgres a page at a time."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import starmap
+from typing import Any, NamedTuple, TypedDict, TypeVar
+
+from ..runtime.postgres import Database, microseconds
+from ..runtime.queries import EVENT_BY_KEY, ROW_COLUMNS
+from ..schemas import ActorType, Row, Severity
+from ..schemas.event import check_id
+from ..schemas.times import to_datetime, to_iso, to_microseconds
+
+PAGE_ROWS = 1000
+
+T = TypeVar("T")
+
+
+class Filters(TypedDict, total=False):
+    """A row must match every one that is not None."""
+
+    chat_id: str | None
+    session_id: str | None
+    types: str | Collection[str] | None
+    severity: Severity | None
+    actor_type: ActorType | None
+    actor_id: str | None
+    tool_call_id: str | None
+    subagent_id: str | None
+    job_id: str | None
+    checkpoint_id: str | None
+    request_id: str | None
+    domain: str | None
+    kind: str | None
+    since: datetime | None
+    before: datetime | None
+
+
+SessionCursor = tuple[str, str]
+"""An event id and its chat, as two chats of a session may use the same id."""
+
+
+class SessionPage(NamedTuple):
+    rows: list[Row]
+    cursor: SessionCursor | None
+    """Pass it as `after` to go on."""
+
+
+class ChatExtent(NamedTuple):
+    chat_id: str
+    rows: int
+    first_at: str
+    last_at: str
+
+
+# Steps from chat to chat through the index, so its cost does not depend on their lengths.
+_CHATS = f"""
+    WITH RECURSIVE chats (chat_id) AS (
+        SELECT min(chat_id) FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id > %(after)s
+        UNION ALL
+        SELECT (SELECT min(chat_id) FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id > chats.chat_id)
+        FROM chats WHERE chat_id IS NOT NULL
+    )
+    SELECT page.chat_id, last.sequence_number, {microseconds("first.created_at")}, {microseconds("last.created_at")}
+    FROM (SELECT chat_id FROM chats LIMIT {PAGE_ROWS}) AS page,
+    LATERAL (
+        SELECT created_at FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = page.chat_id
+        ORDER BY sequence_number LIMIT 1
+    ) AS first,
+    LATERAL (
+        SELECT created_at, sequence_number FROM harness_event_log
+        WHERE tenant_id = %(tenant)s AND chat_id = page.chat_id ORDER BY sequence_number DESC LIMIT 1
+    ) AS last
+    ORDER BY page.chat_id
+"""
+
+
+def paged(fetch_after: Callable[[T | None], list[T]], size: int = PAGE_ROWS) -> Iterator[list[T]]:
+    """Pages up to the first that is short. `fetch_after` gets the last item so far."""
+    page = fetch_after(None)
+    while page:
+        last = page[-1]
+        yield page
+        page = fetch_after(last) if len(page) == size else []
+
+
+@dataclass(frozen=True)
+class Selection:
+    database: Database
+    tenant_id: str
+
+    def chat_page(
+        self, chat_id: str, after: int, filters: Filters, until: int | None = None, columns: str = ROW_COLUMNS
+    ) -> list[tuple[Any, ...]]:
+        check_id("chat_id", chat_id)
+        where, parameters = self._where(filters | {"chat_id": chat_id})
+        query = f"""
+            SELECT {columns} FROM harness_event_log AS log
+            WHERE {where} AND sequence_number > %s AND sequence_number <= %s ORDER BY sequence_number LIMIT {PAGE_ROWS}
+        """
+        return self.database.fetch(query, [*parameters, after, 2**63 - 1 if until is None else until])
+
+    def chat_pages(self, chat_id: str, after: int, filters: Filters, until: int | None = None) -> Iterator[list[Row]]:
+        return paged(
+            lambda last: _rows(self.chat_page(chat_id, last.sequence_number if last else after, filters, until))
+        )
+
+    def query_pages(self, filters: Filters) -> Iterator[list[Row]]:
+        """By chat and sequence number; then the events that belong to no chat, by id."""
+        if (chat_id := filters.get("chat_id")) is not None:
+            yield from self.chat_pages(chat_id, 0, filters)
+            return
+        yield from paged(
+            lambda last: self._select(
+                filters,
+                "(chat_id, sequence_number) > (%s, %s) ORDER BY chat_id, sequence_number",
+                [last.chat_id, last.sequence_number] if last else ["", 0],
+            )
+        )
+        yield from paged(
+            lambda last: self._select(
+                filters, "coalesce(chat_id, '') = '' AND id > %s ORDER BY id", [last.id if last else ""]
+            )
+        )
+
+    def session_page(self, session_id: str, after: SessionCursor | None, limit: int) -> SessionPage:
+        order = "id, coalesce(chat_id, '')"
+        rows = self._select(
+            {"session_id": session_id},
+            f"({order}) > (%s, %s) ORDER BY {order}",
+            [*(after or ("", ""))],
+            limit,
+        )
+        return SessionPage(rows, (rows[-1].id, rows[-1].chat_id or "") if rows else after)
+
+    def event(self, chat_id: str, event_id: str) -> Row | None:
+        query = f"SELECT {ROW_COLUMNS} FROM (VALUES (%s, %s, %s)) AS wanted (tenant, chat, id), {EVENT_BY_KEY}"
+        return next(iter(_rows(self.database.fetch(query, [self.tenant_id, chat_id, event_id]))), None)
+
+    def last_sequence_number(self, chat_id: str) -> int:
+        where, parameters = self._where({"chat_id": chat_id})
+        [(last,)] = self.database.fetch(f"SELECT max(sequence_number) FROM harness_event_log WHERE {where}", parameters)
+        return int(last or 0)
+
+    def count_by_type(self, filters: Filters) -> dict[str, int]:
+        where, parameters = self._where(filters)
+        query = f"SELECT event_type, count(*) FROM harness_event_log WHERE {where} GROUP BY 1 ORDER BY 1"
+        return dict(self.database.fetch(query, parameters))
+
+    def chats(self) -> Iterator[list[ChatExtent]]:
+        def fetch_after(last: ChatExtent | None) -> list[ChatExtent]:
+            found = self.database.fetch(_CHATS, {"tenant": self.tenant_id, "after": last.chat_id if last else ""})
+            return [ChatExtent(chat_id, rows, to_iso(start), to_iso(end)) for chat_id, rows, start, end in found]
+
+        return paged(fetch_after)
+
+    def _select(self, filters: Filters, rest: str, rest_parameters: list[Any], limit: int = PAGE_ROWS) -> list[Row]:
+        where, parameters = self._where(filters)
+        query = f"SELECT {ROW_COLUMNS} FROM harness_event_log AS log WHERE {where} AND {rest} LIMIT %s"
+        return _rows(self.database.fetch(query, [*parameters, *rest_parameters, limit]))
+
+    def _where(self, filters: Filters) -> tuple[str, list[Any]]:
+        conditions: dict[str, Any] = {"tenant_id = %s": self.tenant_id}
+        value: Any
+        for name, value in filters.items():
+            if name not in Filters.__annotations__:
+                raise TypeError(f"there is no filter {name!r}; use {', '.join(Filters.__annotations__)}")
+            if value is None:
+                continue
+            if name == "types":
+                conditions["event_type = ANY(%s)"] = [value] if isinstance(value, str) else list(value)
+            elif name in ("since", "before"):
+                conditions[f"created_at {'>=' if name == 'since' else '<'} %s"] = to_datetime(to_microseconds(value))
+            else:
+                check_id(name, value)
+                conditions[f"{name} = %s"] = value
+        return " AND ".join(conditions), list(conditions.values())
+
+
+def _rows(found: list[tuple[Any, ...]]) -> list[Row]:
+    return list(starmap(Row, found))

@@ -1,0 +1,75 @@
+"""Checking a chat's hash chain."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..runtime.queries import ROW_COLUMNS
+from ..schemas import InvalidEventError, Row
+from ..schemas.chain import GENESIS_HASH, row_hash
+from ..schemas.payloads import queryable
+from .selection import Selection, paged
+
+_COLUMNS = f"{ROW_COLUMNS}, CASE WHEN payload_exact IS NOT NULL THEN payload::text END"
+
+_UNNUMBERED = """
+    SELECT id FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = %(chat)s AND sequence_number IS NULL
+    UNION ALL
+    SELECT id FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = %(chat)s AND sequence_number < 1
+    LIMIT 1
+"""
+
+
+@dataclass(frozen=True)
+class Damage:
+    sequence_number: int
+    kind: Literal["missing", "altered", "unlinked", "inserted"]
+    message: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    chat_id: str
+    rows: int
+    """How many rows were found good, from the first on."""
+    head_hash: str
+    """Of the last good row, in hex."""
+    damage: Damage | None
+
+    @property
+    def ok(self) -> bool:
+        return self.damage is None
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
+def verify_chat(selection: Selection, chat_id: str) -> Verification:
+    good, head_hash = 0, GENESIS_HASH
+    pages = paged(lambda _: selection.chat_page(chat_id, good, {}, columns=_COLUMNS))
+    values: Any
+    for page in pages:
+        for *values, queryable_copy in page:
+            row = Row(*values)
+            if damage := _damage_to(row, queryable_copy, good + 1, head_hash):
+                return Verification(chat_id, good, head_hash.hex(), damage)
+            good, head_hash = row.sequence_number, row.row_hash
+    damage = None if good else Damage(1, "missing", "the chat has no rows")
+    for (event_id,) in selection.database.fetch(_UNNUMBERED, {"tenant": selection.tenant_id, "chat": chat_id}):
+        damage = Damage(0, "inserted", f"event {event_id!r} stands outside the chain, with no valid sequence number")
+    return Verification(chat_id, good, head_hash.hex(), damage)
+
+
+def _damage_to(row: Row, queryable_copy: str | None, number: int, prev_hash: bytes) -> Damage | None:
+    if row.sequence_number != number:
+        return Damage(number, "missing", f"row {number} is missing; the next one stored is {row.sequence_number}")
+    if row.prev_hash != prev_hash:
+        return Damage(number, "unlinked", f"the prev_hash of row {number} is not the hash of the row before it")
+    try:
+        intact = row.row_hash == row_hash(prev_hash, number, row.to_event())
+    except InvalidEventError:
+        intact = False
+    if not intact:
+        return Damage(number, "altered", f"row {number} does not match its hash")
+    if queryable(row.payload_json) != (queryable_copy or row.payload_json):
+        return Damage(number, "altered", f"the payload of row {number} is not the copy of its payload_exact")
+    return None

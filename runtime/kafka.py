@@ -1,0 +1,143 @@
+"""Kafka clients. A user's settings override our tuning, but never what the guarantees rest on."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from confluent_kafka import (
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from ..schemas.limits import MAX_RECORD_BYTES
+from .settings import Settings, SettingsError
+
+TIMEOUT_S = 10
+
+Client = TypeVar("Client")
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+    def at(self, offset: int) -> TopicPartition:
+        return TopicPartition(self.topic, self.number, offset)
+
+    def __str__(self) -> str:
+        return f"{self.topic}[{self.number}]"
+
+
+class Topic(NamedTuple):
+    name: str
+    topic_id: str
+    partitions: int
+
+
+_TUNING = {
+    "client.id": "turnlog",
+    "reconnect.backoff.max.ms": 1000,
+    "socket.keepalive.enable": True,
+    "socket.nagle.disable": True,
+}
+
+
+def _client(
+    kind: Callable[[dict[str, Any]], Client],
+    settings: Settings,
+    tuning: Mapping[str, Any],
+    guarantees: Mapping[str, Any],
+) -> Client:
+    ours = {
+        "bootstrap.servers": settings.kafka_address(),
+        "allow.auto.create.topics": False,
+        "logger": logging.getLogger("turnlog.kafka"),
+        # Level 3 and below: a setting meant for one kind of client draws a warning from the other kinds.
+        "log_level": 3,
+    }
+    try:
+        return kind({**_TUNING, **tuning, **settings.kafka, **ours, **guarantees})
+    except KafkaException as error:
+        raise SettingsError(f"the Kafka client refused its settings: {error.args[0].str()}") from None
+
+
+def producer(settings: Settings, guarantees: Mapping[str, Any]) -> Producer:
+    tuning = {"compression.type": "lz4", "linger.ms": 20, "retry.backoff.ms": 10}
+    always = {
+        "enable.idempotence": True,
+        "acks": "all",
+        "partitioner": "murmur2_random",
+        "message.max.bytes": MAX_RECORD_BYTES,
+        # Callers bound what they hand over.
+        "queue.buffering.max.messages": 0,
+        "queue.buffering.max.kbytes": 2**31 - 1,
+    }
+    return _client(Producer, settings, tuning, {**always, **guarantees})
+
+
+def consumer(settings: Settings, group: str, guarantees: Mapping[str, Any] | None = None) -> Consumer:
+    tuning = {
+        "session.timeout.ms": 6000,
+        "heartbeat.interval.ms": 1000,
+        "fetch.queue.backoff.ms": 10,
+        "fetch.wait.max.ms": 200,
+        "queued.max.messages.kbytes": 32 * 1024,
+        "fetch.max.bytes": 16 * 1024 * 1024,
+        "topic.metadata.refresh.interval.ms": 30_000,
+    }
+    always = {
+        "group.id": group,
+        "group.protocol": "classic",
+        "partition.assignment.strategy": "roundrobin",
+        "isolation.level": "read_committed",
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "auto.offset.reset": "error",
+        # The end of a partition tells the position past a trailing transaction marker.
+        "enable.partition.eof": True,
+    }
+    return _client(Consumer, settings, tuning, {**always, **(guarantees or {})})
+
+
+def admin(settings: Settings) -> AdminClient:
+    return _client(AdminClient, settings, {}, {})
+
+
+def describe_topics(client: AdminClient, names: Collection[str]) -> dict[str, Topic]:
+    """Those of the topics that exist."""
+    topics = {}
+    for name, future in client.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_S).items():
+        try:
+            found = future.result()
+        except KafkaException as error:
+            if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                raise
+        else:
+            topics[name] = Topic(name, str(found.topic_id), len(found.partitions))
+    return topics
+
+
+def first_offsets(client: AdminClient, partitions: Collection[Partition]) -> dict[Partition, int]:
+    return _list_offsets(client, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
+
+
+def end_offsets(client: AdminClient, partitions: Collection[Partition]) -> dict[Partition, int]:
+    """The true ends, with open transactions included."""
+    return _list_offsets(client, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
+
+
+def _list_offsets(client: AdminClient, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:
+    if not partitions:
+        return {}
+    futures = client.list_offsets(
+        {TopicPartition(*partition): spec for partition in partitions},
+        isolation_level=IsolationLevel.READ_UNCOMMITTED,
+        request_timeout=TIMEOUT_S,
+    )
+    return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}

@@ -1,0 +1,191 @@
+"""The one batch loop: it owns the consumer, and a step owns what becomes of the records."""
+
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import psycopg
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from . import kafka
+from .kafka import Partition
+from .postgres import DatabaseUnavailableError, NotMigratedError
+from .settings import Settings
+
+_BATCH_RECORDS = 10_000
+_POLL_S = 0.25
+_CHECK_EVERY_S = 0.5
+_RETRY_STOPPED_AFTER_S = 30
+_BACKOFF_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class StaleStateError(Exception):
+    """What the step holds in memory no longer matches Kafka or Postgres; a recovery mends it."""
+
+
+class PartitionStoppedError(Exception):
+    """Going on would lose, repeat or reorder events. The message says what the operator must do.
+
+    A chat keeps its partition number from topic to topic, so the number is what stops.
+    """
+
+    def __init__(self, number: int, reason: str) -> None:
+        super().__init__(reason)
+        self.number = number
+
+
+_RECOVERABLE = (
+    StaleStateError,
+    KafkaException,
+    psycopg.OperationalError,
+    DatabaseUnavailableError,
+    NotMigratedError,
+)
+
+
+@dataclass
+class Batch:
+    """One partition's new records. There may be none, when only the position has moved."""
+
+    first_offset: int
+    next_offset: int
+    records: list[Message] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Assignment:
+    partitions: list[Partition]
+    consumer: Consumer
+    # Taken when the partitions were assigned. After a session timeout the consumer's own
+    # metadata names no member, and the broker would accept a commit that carries it.
+    group_metadata: Any
+
+
+class Step(Protocol):
+    name: str
+    topics: list[str]
+
+    def recover(self, assignment: Assignment) -> dict[Partition, int]:
+        """Forget everything, and return the offset at which each partition goes on."""
+
+    def process(self, batches: Mapping[Partition, Batch]) -> None:
+        """Commit all of the batches or none."""
+
+    def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
+        """Look at the outside world, and return the partitions that must wait for now."""
+
+    def close(self) -> None: ...
+
+
+def group_of(settings: Settings, step_name: str) -> str:
+    return f"{settings.topic_prefix}.{step_name}"
+
+
+class BatchLoop:
+    def __init__(self, settings: Settings, step: Step) -> None:
+        self._step = step
+        # A stable member takes its partitions back at once after a restart.
+        member = {"group.instance.id": settings.worker_id} if settings.worker_id else {}
+        self._consumer = kafka.consumer(settings, group_of(settings, step.name), member)
+        self._owned: list[Partition] = []
+        self._group_metadata: Any = None
+        self._positions: dict[Partition, int] = {}
+        self._reading: set[Partition] = set()
+        self._stopped: set[int] = set()
+        self._stale = False
+        self._check_at = self._retry_stopped_at = 0.0
+
+    def run(self, stop: threading.Event) -> None:
+        self._consumer.subscribe(self._step.topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
+        try:
+            while not stop.is_set():
+                try:
+                    self._turn()
+                except PartitionStoppedError as error:
+                    self._stop_partition(error)
+                except _RECOVERABLE as error:
+                    log.warning("%s starts again from its last commit: %s", self._step.name, error)
+                    self._stale = True
+                    stop.wait(_BACKOFF_S)
+        finally:
+            self._step.close()
+            self._consumer.close()
+
+    def _turn(self) -> None:
+        messages = self._poll()
+        if self._stopped and time.monotonic() >= self._retry_stopped_at:
+            self._stopped.clear()
+            self._stale = True
+        if self._stale:
+            self._recover()  # which reads these messages again
+        elif batches := self._split(messages):
+            self._step.process(batches)
+            self._positions |= {partition: batch.next_offset for partition, batch in batches.items()}
+        if self._positions and time.monotonic() >= self._check_at:
+            self._read(self._positions.keys() - set(self._step.check(self._positions)))
+            self._check_at = time.monotonic() + _CHECK_EVERY_S
+
+    def _poll(self) -> list[Message]:
+        # `consume` alone would wait out its timeout for a full batch.
+        first = self._consumer.poll(0 if self._stale else _POLL_S)
+        if first is None:
+            return []
+        if (error := first.error()) and error.code() == KafkaError._FATAL:
+            raise SystemExit(f"{self._step.name} cannot go on: {error.str()}")
+        return [first, *self._consumer.consume(_BATCH_RECORDS, 0)]
+
+    def _split(self, messages: list[Message]) -> dict[Partition, Batch]:
+        records: dict[tuple[Any, Any], list[Message]] = defaultdict(list)
+        ends: dict[tuple[Any, Any], Any] = {}
+        for message in messages:
+            place = message.topic(), message.partition()
+            if (error := message.error()) is None:
+                records[place].append(message)
+            elif error.code() == KafkaError._PARTITION_EOF:
+                ends[place] = message.offset()
+            else:
+                raise KafkaException(error)
+        batches = {}
+        for partition in self._reading:
+            position = self._positions[partition]
+            last: Any = records[partition][-1].offset() if records[partition] else -1
+            if (next_offset := max(last + 1, ends.get(partition, 0))) > position:
+                batches[partition] = Batch(position, next_offset, records[partition])
+        return batches
+
+    def _recover(self) -> None:
+        self._read(set())
+        self._positions = {}
+        if partitions := [partition for partition in self._owned if partition.number not in self._stopped]:
+            self._positions = self._step.recover(Assignment(partitions, self._consumer, self._group_metadata))
+            log.info("%s reads %d partitions", self._step.name, len(self._positions))
+        self._stale = False
+        self._check_at = 0
+
+    def _read(self, partitions: set[Partition]) -> None:
+        """Assigning again is how the loop rewinds, pauses and resumes."""
+        if partitions != self._reading:
+            self._consumer.assign([partition.at(self._positions[partition]) for partition in partitions])
+            self._reading = partitions
+
+    def _stop_partition(self, error: PartitionStoppedError) -> None:
+        log.error("%s stopped partition %d: %s", self._step.name, error.number, error)
+        self._stopped.add(error.number)
+        self._retry_stopped_at = time.monotonic() + _RETRY_STOPPED_AFTER_S
+        self._stale = True
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._owned = [Partition(partition.topic, partition.partition) for partition in partitions]
+        self._group_metadata = consumer.consumer_group_metadata()
+        self._stale = True
+        consumer.assign([])  # until the step has said where to start
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._owned, self._reading, self._stopped = [], set(), set()
+        self._stale = True

@@ -1,0 +1,74 @@
+"""The queries that more than one part of the pipeline needs."""
+
+from collections.abc import Collection
+
+from ..schemas import Event, Row
+from ..schemas.event import ATTRIBUTES, Chat, EventKey
+from ..schemas.stamping import Head
+from .kafka import Partition, Topic
+from .postgres import Connection, NotMigratedError, fetch, microseconds
+
+# In the order of Row's fields.
+ROW_COLUMNS = f"""
+    log.tenant_id, log.chat_id, coalesce(sequence_number, 0), coalesce(prev_hash, ''), coalesce(row_hash, ''),
+    log.id, event_type, {microseconds("created_at")}, severity, actor_type, coalesce(payload_exact, payload::text),
+    {", ".join(f"log.{name}" for name in ATTRIBUTES[:-1])}, duration_ms::float8
+"""
+
+# LATERAL with a LIMIT makes each wanted key one index probe, whatever the table's statistics say.
+EVENT_BY_KEY = """
+    LATERAL (
+        SELECT * FROM harness_event_log
+        WHERE tenant_id = wanted.tenant AND coalesce(chat_id, '') = wanted.chat AND id = wanted.id LIMIT 1
+    ) AS log
+"""
+
+_ROWS_BY_KEY = f"""
+    SELECT {ROW_COLUMNS}
+    FROM unnest(%b::text[], %b::text[], %b::text[]) AS wanted (tenant, chat, id), {EVENT_BY_KEY}
+"""
+
+_HEADS = """
+    SELECT wanted.tenant, wanted.chat, coalesce(last.sequence_number, 0), coalesce(last.row_hash, ''), greatest.id
+    FROM unnest(%b::text[], %b::text[]) AS wanted (tenant, chat)
+    CROSS JOIN LATERAL (
+        SELECT id FROM harness_event_log WHERE tenant_id = wanted.tenant AND coalesce(chat_id, '') = wanted.chat
+        ORDER BY id DESC LIMIT 1
+    ) AS greatest
+    LEFT JOIN LATERAL (
+        SELECT sequence_number, row_hash FROM harness_event_log
+        WHERE tenant_id = wanted.tenant AND chat_id = wanted.chat ORDER BY sequence_number DESC LIMIT 1
+    ) AS last ON true
+"""
+
+
+def columns_of(keys: Collection[tuple[object, ...]]) -> list[list[object]]:
+    """Tuples as the arrays that `unnest` takes."""
+    return [list(column) for column in zip(*keys, strict=True)]
+
+
+def events_by_key(connection: Connection, keys: Collection[EventKey]) -> dict[EventKey, Event]:
+    found = fetch(connection, _ROWS_BY_KEY, columns_of(keys)) if keys else []
+    return {event.key: event for event in (Row(*values).to_event() for values in found)}
+
+
+def stored_heads(connection: Connection, chats: Collection[Chat]) -> dict[Chat, Head]:
+    """A head for each chat; that of an unknown chat is the empty one."""
+    heads = dict.fromkeys(chats, Head())
+    if chats:
+        for tenant_id, chat_id, *head in fetch(connection, _HEADS, columns_of(chats)):
+            heads[tenant_id, chat_id] = Head(*head)
+    return heads
+
+
+def recorded_topics(connection: Connection, names: Collection[str]) -> dict[str, Topic]:
+    query = "SELECT name, topic_id, partitions FROM turnlog_topics WHERE name = ANY(%s)"
+    topics = {values[0]: Topic(*values) for values in fetch(connection, query, [list(names)])}
+    if len(topics) < len(names):
+        raise NotMigratedError
+    return topics
+
+
+def sink_offsets(connection: Connection) -> dict[Partition, int]:
+    query = "SELECT name, partition, next_offset FROM turnlog_sink_offsets JOIN turnlog_topics USING (topic_id)"
+    return {Partition(name, number): offset for name, number, offset in fetch(connection, query)}

@@ -1,0 +1,101 @@
+"""Settings come from arguments, then TURNLOG_* variables, then the local stack."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from ..schemas import TurnlogError
+
+_KAFKA_PREFIX = "TURNLOG_KAFKA_"
+_VARIABLES = {
+    "bootstrap_servers": str,
+    "database_url": str,
+    "topic_prefix": str,
+    "partitions": int,
+    "replication_factor": int,
+    "worker_id": str,
+}
+
+
+class SettingsError(TurnlogError):
+    """A setting is missing or wrong."""
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("TURNLOG_HOME") or "~/.turnlog").expanduser().absolute()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    bootstrap_servers: str | None = None
+    database_url: str | None = field(default=None, repr=False)
+    kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """librdkafka settings for every client, such as `security.protocol`."""
+    topic_prefix: str = "turnlog"
+    partitions: int | None = None
+    replication_factor: int | None = None
+    worker_id: str | None = None
+    home: Path = field(default_factory=default_home)
+
+    @classmethod
+    def load(cls, **arguments: Any) -> Self:
+        """The arguments, over the environment."""
+        kafka = {
+            name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value
+            for name, value in os.environ.items()
+            if name.startswith(_KAFKA_PREFIX) and value
+        }
+        kafka |= arguments.pop("kafka", {})
+        return cls(**_from_environment(), kafka=kafka).override(**arguments)
+
+    def override(self, **arguments: Any) -> Self:
+        return replace(self, **{name: value for name, value in arguments.items() if value is not None})
+
+    @property
+    def events_topic(self) -> str:
+        return f"{self.topic_prefix}.events"
+
+    @property
+    def stamped_topic(self) -> str:
+        return f"{self.topic_prefix}.stamped"
+
+    @property
+    def dead_letters_topic(self) -> str:
+        return f"{self.topic_prefix}.dead-letters"
+
+    @property
+    def stack_file(self) -> Path:
+        """Where the local stack leaves its addresses."""
+        return self.home / "stack.json"
+
+    def kafka_address(self) -> str:
+        return self.bootstrap_servers or self._from_local_stack("bootstrap_servers")
+
+    def database_address(self) -> str:
+        return self.database_url or self._from_local_stack("database_url")
+
+    def _from_local_stack(self, name: str) -> str:
+        try:
+            return str(json.loads(self.stack_file.read_bytes())[name])
+        except FileNotFoundError:
+            raise SettingsError(
+                f"TURNLOG_{name.upper()} is not set and there is no local stack in {self.home}; "
+                "set it, or run `turnlog up`"
+            ) from None
+
+
+def _from_environment() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, kind in _VARIABLES.items():
+        variable = f"TURNLOG_{name.upper()}"
+        if text := os.environ.get(variable, "").strip():
+            try:
+                values[name] = msgspec.convert(text, kind, strict=False)
+            except msgspec.ValidationError:
+                raise SettingsError(f"{variable} must be a whole number, not {text!r}") from None
+    return values

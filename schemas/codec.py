@@ -1,0 +1,93 @@
+"""Records in Avro's single-object encoding: a marker, the schema's fingerprint, then the fields."""
+
+import json
+from importlib.resources import files
+from io import BytesIO
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro.schema import fingerprint, to_parsing_canonical_form
+
+from .chain import Stamped
+from .dead_letter import DeadLetter
+from .errors import InvalidEventError
+from .event import Event
+from .limits import MAX_EVENT_BYTES
+
+_MARKER = b"\xc3\x01"
+_HEADER_BYTES = 10
+
+T = TypeVar("T", bound=msgspec.Struct)
+
+
+def load_schema(name: str) -> dict[str, Any]:
+    """A schema of the `avro` folder, such as "row.v1", with the event written out where it is named."""
+    schema: dict[str, Any] = json.loads((files(__package__) / "avro" / f"{name}.avsc").read_bytes())
+    for field in schema["fields"]:
+        if field["type"] == "turnlog.Event":
+            field["type"] = load_schema("event.v1")
+    return schema
+
+
+class Codec(Generic[T]):
+    def __init__(self, name: str, struct: type[T]) -> None:
+        # The canonical form has no logical types, so times stay integers.
+        canonical = to_parsing_canonical_form(load_schema(name))
+        self._schema = parse_schema(json.loads(canonical))
+        self._name, self._struct = name, struct
+        self.header = _MARKER + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
+
+    def encode(self, value: T) -> bytes:
+        stream = BytesIO()
+        schemaless_writer(stream, self._schema, msgspec.structs.asdict(value))
+        return self.header + stream.getvalue()
+
+    def decode(self, record: bytes) -> T:
+        if not record.startswith(self.header):
+            raise self._foreign(record)
+        stream = BytesIO(record)
+        stream.seek(_HEADER_BYTES)
+        try:
+            fields = schemaless_reader(stream, self._schema)
+        except (EOFError, IndexError, OverflowError, ValueError) as error:
+            cause = type(error).__name__
+            raise InvalidEventError(f"the record is not a valid {self._name} ({cause})", "malformed") from None
+        if stream.tell() != len(record):
+            raise InvalidEventError(f"the record goes on after the end of its {self._name}", "malformed")
+        return msgspec.convert(fields, self._struct)
+
+    def _foreign(self, record: bytes) -> InvalidEventError:
+        if len(record) < _HEADER_BYTES or not record.startswith(_MARKER):
+            return InvalidEventError("the record is not in Avro's single-object encoding", "malformed")
+        found, expected = record[2:_HEADER_BYTES].hex(), self.header[2:].hex()
+        return InvalidEventError(f"unknown schema {found}; {self._name} is {expected}", "unknown_schema")
+
+
+EVENTS = Codec("event.v1", Event)
+ROWS = Codec("row.v1", Stamped)
+DEAD_LETTERS = Codec("dead_letter.v1", DeadLetter)
+
+
+def decode_untrusted_event(record: bytes) -> Event:
+    if len(record) > MAX_EVENT_BYTES:
+        raise InvalidEventError(f"the record has {len(record):,} bytes; the limit is {MAX_EVENT_BYTES:,}", "too_large")
+    return EVENTS.decode(record)
+
+
+def encode_row(row: Stamped, event_record: bytes) -> bytes:
+    """An Avro record is its fields in a row, so the event's bytes follow the stamp as they are."""
+    hash_length = _long(len(row.row_hash))
+    stamp = (_long(row.sequence_number), hash_length, row.prev_hash, hash_length, row.row_hash)
+    return b"".join((ROWS.header, *stamp, event_record[_HEADER_BYTES:]))
+
+
+def _long(number: int) -> bytes:
+    """Avro's form of a number that is not negative."""
+    number <<= 1
+    digits = []
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)

@@ -1,0 +1,44 @@
+"""The dead letter: a record that cannot become a row, kept with the reason."""
+
+import msgspec
+
+from .errors import InvalidEventError
+from .event import Event, is_id
+from .limits import MAX_EVENT_BYTES
+from .times import now_us
+
+
+class DeadLetter(msgspec.Struct):
+    """The fields of `avro/dead_letter.v1.avsc`."""
+
+    tenant_id: str
+    chat_id: str
+    event_id: str
+    delivery_id: str
+    code: str
+    reason: str
+    rejected_at_us: int
+    source_partition: int
+    source_offset: int
+    size_bytes: int
+    record: bytes
+
+
+def dead_letter(
+    error: InvalidEventError, event: Event | None, record: bytes, partition: int, offset: int
+) -> DeadLetter:
+    ids = (*event.key, event.attributes.get("delivery_id", "")) if event else ("", "", "", "")
+    tenant_id, chat_id, event_id, delivery_id = (value if is_id(value) else "" for value in ids)
+    return DeadLetter(
+        tenant_id,
+        chat_id,
+        event_id,
+        delivery_id,
+        error.code,
+        str(error),
+        now_us(),
+        partition,
+        offset,
+        len(record),
+        record[:MAX_EVENT_BYTES],  # compression lets a record of any size into the events topic
+    )

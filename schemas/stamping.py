@@ -1,0 +1,50 @@
+"""Stamping, as a pure function of the chats' heads, the events already known and a batch."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from .chain import GENESIS_HASH, Stamped, row_hash
+from .event import NO_CHAT, Chat, Event, EventKey, is_resend
+
+
+class Head(msgspec.Struct, frozen=True, gc=False):
+    """A chat's last row, and the greatest id of all its rows."""
+
+    sequence_number: int = 0
+    row_hash: bytes = GENESIS_HASH
+    greatest_id: str = ""
+
+
+Verdict = Stamped | Literal["duplicate", "conflict"]
+
+
+class Stamping(NamedTuple):
+    verdicts: list[Verdict]
+    """One for each event, in order."""
+    heads: dict[Chat, Head]
+    """Of the chats that gained rows."""
+    added: dict[EventKey, Event]
+
+
+def stamp(heads: Mapping[Chat, Head], known: Mapping[EventKey, Event], events: Iterable[Event]) -> Stamping:
+    """`heads` must cover the events' chats, and `known` every earlier event that has one of their ids."""
+    verdicts, moved, added = stamping = Stamping([], {}, {})
+    for event in events:
+        key = event.tenant_id, event.chat_id, event.id
+        if earlier := known.get(key) or added.get(key):
+            verdicts.append("duplicate" if is_resend(event, earlier) else "conflict")
+            continue
+        chat = key[:2]
+        head = moved.get(chat) or heads[chat]
+        if event.chat_id == NO_CHAT:
+            row = Stamped(0, b"", b"", event)
+        else:
+            number = head.sequence_number + 1
+            row = Stamped(number, head.row_hash, row_hash(head.row_hash, number, event), event)
+        greatest_id = event.id if event.id > head.greatest_id else head.greatest_id
+        moved[chat] = Head(row.sequence_number, row.row_hash, greatest_id)
+        added[key] = event
+        verdicts.append(row)
+    return stamping

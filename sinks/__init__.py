@@ -1,0 +1,1 @@
+"""The workers that flush topics to storage."""

@@ -1,0 +1,83 @@
+"""The sink: each batch and the offsets that it reaches go into Postgres in one transaction."""
+
+from collections.abc import Collection, Mapping
+
+import psycopg
+
+from ..runtime import Settings, kafka, queries
+from ..runtime.continuity import require_continuity
+from ..runtime.kafka import Partition
+from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError
+from ..runtime.postgres import ROWS_CHANNEL, Database
+from .tables import write_dead_letters, write_rows
+
+# Compare-and-set: a zombie, or a batch that is delivered again, finds the offset moved and writes nothing.
+_ADVANCE = """
+    UPDATE turnlog_sink_offsets AS stored SET next_offset = batch.next_offset
+    FROM unnest(%s::text[], %s::int[], %s::bigint[], %s::bigint[])
+        AS batch (topic_id, partition, first_offset, next_offset)
+    WHERE (stored.topic_id, stored.partition, stored.next_offset)
+        = (batch.topic_id, batch.partition, batch.first_offset)
+"""
+
+
+class PostgresSink:
+    name = "sink"
+
+    def __init__(self, settings: Settings) -> None:
+        self._writers = {settings.stamped_topic: write_rows, settings.dead_letters_topic: write_dead_letters}
+        self.topics = list(self._writers)
+        self._database = Database(settings)
+        self._admin = kafka.admin(settings)
+        self._recorded: dict[str, kafka.Topic] = {}
+
+    def recover(self, assignment: Assignment) -> dict[Partition, int]:
+        self._recorded = queries.recorded_topics(self._database.connection, self.topics)
+        stored = queries.sink_offsets(self._database.connection)
+        # Nothing is written to a partition that was added after set-up.
+        positions = {partition: stored[partition] for partition in assignment.partitions if partition in stored}
+        require_continuity(self._admin, self._recorded, positions)
+        return positions
+
+    def process(self, batches: Mapping[Partition, Batch]) -> None:
+        try:
+            self._commit(batches)
+        except (psycopg.IntegrityError, psycopg.DataError) as error:
+            if len(batches) == 1:
+                raise PartitionStoppedError(
+                    next(iter(batches)).number,
+                    f"Postgres refuses a row ({error.diag.message_primary}). Something other than the sink has "
+                    "changed the table or its offsets; run `turnlog verify`, and undo that change.",
+                ) from None
+            for partition, batch in batches.items():  # to find the one at fault
+                self.process({partition: batch})
+
+    def _commit(self, batches: Mapping[Partition, Batch]) -> None:
+        connection = self._database.connection
+        moves = [
+            (
+                self._recorded[partition.topic].topic_id,
+                partition.number,
+                batch.first_offset,
+                batch.next_offset,
+            )
+            for partition, batch in batches.items()
+        ]
+        with connection.transaction():
+            if connection.execute(_ADVANCE, queries.columns_of(moves)).rowcount != len(moves):
+                raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
+            for topic, write in self._writers.items():
+                records = [record for at, batch in batches.items() if at.topic == topic for record in batch.records]
+                if records:
+                    write(connection, records)
+                    connection.execute(f"NOTIFY {ROWS_CHANNEL}")
+
+    def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
+        # An idle sink must notice a restored backup too.
+        stored = queries.sink_offsets(self._database.connection)
+        if any(stored[partition] != offset for partition, offset in positions.items()):
+            raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
+        return ()
+
+    def close(self) -> None:
+        self._database.close()

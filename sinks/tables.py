@@ -1,0 +1,84 @@
+"""How the records of each topic are written to their table."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from confluent_kafka import Message
+
+from ..runtime.continuity import decode_or_stop
+from ..runtime.postgres import Connection
+from ..schemas.codec import DEAD_LETTERS, ROWS
+from ..schemas.event import ATTRIBUTES
+from ..schemas.payloads import queryable
+
+# In binary COPY, a timestamptz is an int8 of microseconds since 2000, and json is its text.
+_POSTGRES_EPOCH_US = 946_684_800_000_000
+
+_ROW_COLUMNS = {
+    "sequence_number": "int8",
+    "created_at": "int8",
+    **dict.fromkeys(("tenant_id", "chat_id", "id", "event_type", "severity", "actor_type"), "text"),
+    "prev_hash": "bytea",
+    "row_hash": "bytea",
+    "payload": "text",
+    "payload_exact": "text",
+    **dict.fromkeys(ATTRIBUTES, "text"),
+    "duration_ms": "numeric",
+}
+_NO_ATTRIBUTES = (None,) * len(ATTRIBUTES)
+
+_DEAD_LETTER_COLUMNS = {
+    **dict.fromkeys(("tenant_id", "chat_id", "event_id", "delivery_id", "code", "reason"), "text"),
+    "rejected_at": "int8",
+    "source_partition": "int4",
+    "source_offset": "int8",
+    "size_bytes": "int8",
+    "record": "bytea",
+}
+
+
+def write_rows(connection: Connection, messages: list[Message]) -> None:
+    _copy(connection, "harness_event_log", _ROW_COLUMNS, map(_row_values, messages))
+
+
+def write_dead_letters(connection: Connection, messages: list[Message]) -> None:
+    _copy(connection, "turnlog_dead_letters", _DEAD_LETTER_COLUMNS, map(_dead_letter_values, messages))
+
+
+def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Iterable[tuple[Any, ...]]) -> None:
+    with connection.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as copy:
+        copy.set_types(list(columns.values()))
+        for row in rows:
+            copy.write_row(row)
+
+
+def _row_values(message: Message) -> tuple[Any, ...]:
+    row = decode_or_stop(ROWS, message)
+    event = row.event
+    payload = queryable(event.payload_json)
+    attributes: dict[str, Any] = event.attributes
+    if "duration_ms" in attributes:
+        attributes["duration_ms"] = Decimal(attributes["duration_ms"])
+    return (
+        row.sequence_number or None,
+        event.created_at_us - _POSTGRES_EPOCH_US,
+        event.tenant_id,
+        event.chat_id or None,
+        event.id,
+        event.event_type,
+        event.severity,
+        event.actor_type,
+        row.prev_hash or None,
+        row.row_hash or None,
+        payload,
+        None if payload == event.payload_json else event.payload_json,
+        *(map(attributes.get, ATTRIBUTES) if attributes else _NO_ATTRIBUTES),
+    )
+
+
+def _dead_letter_values(message: Message) -> tuple[Any, ...]:
+    letter = decode_or_stop(DEAD_LETTERS, message)
+    letter.rejected_at_us -= _POSTGRES_EPOCH_US
+    return msgspec.structs.astuple(letter)

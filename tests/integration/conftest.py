@@ -1,0 +1,80 @@
+import uuid
+
+import pytest
+from psycopg.conninfo import make_conninfo
+from stacks import Deployment
+
+from turnlog.producers import EventLogWriter
+from turnlog.readers import EventLog
+from turnlog.runtime.migrate import migrate
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """The local stack, with its workers."""
+    stack = Deployment(tmp_path_factory.mktemp("stack"))
+    try:
+        stack.run("up", "--detach")
+        yield stack
+    finally:
+        stack.run("down")
+
+
+@pytest.fixture
+def tenant():
+    return f"tenant-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def writer(stack, tenant):
+    with EventLogWriter(tenant, settings=stack.settings) as writer:
+        yield writer
+
+
+@pytest.fixture
+def log(stack, tenant):
+    with EventLog(tenant, settings=stack.settings) as log:
+        yield log
+
+
+class Cluster(Deployment):
+    """A user's own cluster: a database and topics for one test, which starts the workers that it wants."""
+
+    def __init__(self, home, **settings):
+        super().__init__(home, **settings)
+        self.workers = []
+
+    def start(self, role, worker_id=None, **environment):
+        environment["TURNLOG_WORKER_ID"] = worker_id or role
+        with (self.home / f"{role}.log").open("ab") as output:
+            self.workers.append(self.spawn("run", role, environment=environment, stderr=output))
+        return self.workers[-1]
+
+    def said(self, role):
+        return (self.home / f"{role}.log").read_text()
+
+
+@pytest.fixture
+def unmigrated_cluster(stack, tmp_path):
+    name = f"test_{uuid.uuid4().hex[:8]}"
+    stack.sql(f"CREATE DATABASE {name}")
+    cluster = Cluster(
+        tmp_path,
+        bootstrap_servers=stack.settings.kafka_address(),
+        database_url=make_conninfo(stack.settings.database_address(), dbname=name),
+        topic_prefix=name,
+        partitions=2,
+    )
+    yield cluster
+    for worker in cluster.workers:
+        worker.kill()
+        worker.wait()
+    stack.sql(f"DROP DATABASE {name} WITH (FORCE)")
+    for file in tmp_path.glob("*.log"):
+        print(file.name, file.read_text(), sep="\n")
+
+
+@pytest.fixture
+def cluster(unmigrated_cluster):
+    migrate(unmigrated_cluster.settings)
+    return unmigrated_cluster

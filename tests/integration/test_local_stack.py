@@ -1,0 +1,86 @@
+import os
+import re
+import signal
+import socket
+import subprocess
+
+import psycopg
+import pytest
+from stacks import Deployment, eventually
+
+from turnlog.deploy.kafka_node import check_jars, kafka_jars
+from turnlog.deploy.programs import StackError
+from turnlog.deploy.state import StackState
+from turnlog.deploy.supervisor import await_exit
+
+
+@pytest.fixture
+def own_stack(tmp_path):
+    stack = Deployment(tmp_path / "my stack, é")
+    yield stack
+    stack.run("down")
+
+
+def family(stack):
+    supervisor = StackState.read(stack.settings.stack_file).supervisor.running()
+    return [supervisor, *supervisor.children(recursive=True)]
+
+
+def test_the_life_of_a_stack(own_stack):
+    stack = own_stack
+    stack.run("status", "--json", status=1)
+    shown = stack.run("demo").stdout
+    chat = re.search(r"(demo-\w+): verified \d+ rows", shown)[1]
+    processes, state = family(stack), StackState.read(stack.settings.stack_file)
+
+    listening = {
+        c.laddr.ip for each in processes if each.is_running() for c in each.net_connections() if c.status == "LISTEN"
+    }
+    assert listening == {"127.0.0.1"}
+    assert stack.settings.stack_file.stat().st_mode & 0o077 == 0
+    with pytest.raises(psycopg.OperationalError, match="password"):
+        psycopg.connect(state.database_url, password="guess")
+    assert "already running" in stack.run("up", status=1).stderr
+
+    stack.run("down")
+    assert await_exit(processes, 0) == []
+    stack.run("status", status=1)
+    assert "turnlog up" in stack.run("list", status=1).stderr
+
+    with (
+        socket.create_server(("127.0.0.1", state.ports["kafka"])),
+        socket.create_server(("127.0.0.1", state.ports["controller"])),
+    ):
+        stack.run("up", "--detach")
+    stack.run("ingest", "--chat", chat, input='{"type": "after.restart"}')
+    assert stack.json("events", chat)[-1]["type"] == "after.restart"
+    stack.run("verify", chat)
+
+    orphans = family(stack)
+    os.kill(orphans[0].pid, signal.SIGKILL)
+    with stack.spawn("up", stdout=subprocess.PIPE) as foreground:
+        assert b"turnlog is up" in foreground.stdout.readline()
+        assert await_exit(orphans, 0) == []
+        processes = family(stack)
+        foreground.send_signal(signal.SIGINT)
+        assert foreground.wait(60) == 0
+    assert await_exit(processes, 0) == []
+
+
+def test_up_runs_only_the_workers_against_a_given_cluster(unmigrated_cluster):
+    cluster = unmigrated_cluster
+    try:
+        cluster.run("demo")
+        assert not cluster.pids().keys() & {"kafka", "postgres"}
+        eventually(lambda: cluster.json("status", "--json")[0]["lag"] == 0)
+    finally:
+        cluster.run("down")
+
+
+def test_a_changed_jar_is_refused(tmp_path):
+    jars = sorted(kafka_jars().glob("*.jar"))
+    for jar in jars[1:]:
+        (tmp_path / jar.name).symlink_to(jar)
+    (tmp_path / jars[0].name).write_bytes(jars[0].read_bytes() + b"\0")
+    with pytest.raises(StackError, match=f"sums: {jars[0].name};"):
+        check_jars(tmp_path)

@@ -1,0 +1,105 @@
+import io
+import json
+from contextlib import suppress
+from importlib.resources import files
+
+import avro.compatibility
+import avro.io
+import avro.schema
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import event, events
+
+from turnlog.schemas import InvalidEventError, Row
+from turnlog.schemas.chain import Stamped
+from turnlog.schemas.codec import DEAD_LETTERS, EVENTS, ROWS, decode_untrusted_event, encode_row, load_schema
+from turnlog.schemas.dead_letter import dead_letter
+from turnlog.schemas.event import check_event
+from turnlog.schemas.times import to_datetime
+
+SCHEMAS = sorted(file.name.removesuffix(".avsc") for file in (files("turnlog.schemas") / "avro").iterdir())
+# Records with these fingerprints may be in users' topics. A change of shape is a new version, in a new file.
+FINGERPRINTS = {"dead_letter.v1": "11b4cd70937b8dc6", "event.v1": "06dfab9b8a00ec5a", "row.v1": "2dc1bd9f181f6715"}
+
+
+def reference_schema(name):
+    return avro.schema.parse(json.dumps(load_schema(name)))
+
+
+def read_with_avro(name, record):
+    schema = reference_schema(name)
+    assert record[:10] == b"\xc3\x01" + schema.fingerprint()
+    stream = io.BytesIO(record[10:])
+    fields = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(stream))
+    assert stream.read() == b""
+    return fields
+
+
+def compatible(reader, writer):
+    result = avro.compatibility.ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
+    return result.compatibility == avro.compatibility.SchemaCompatibilityType.compatible
+
+
+@given(events, st.integers(0, 2**63 - 1), st.sampled_from([b"", bytes(range(32))]))
+def test_the_avro_package_reads_events_and_rows(sample, number, digest):
+    fields = msgspec.structs.asdict(sample) | {"created_at_us": to_datetime(sample.created_at_us)}
+    row = Stamped(number, digest, digest[::-1], sample)
+    record = encode_row(row, EVENTS.encode(sample))
+
+    assert read_with_avro("event.v1", EVENTS.encode(sample)) == fields
+    assert read_with_avro("row.v1", record) == msgspec.structs.asdict(row) | {"event": fields}
+    assert ROWS.decode(record) == row
+    assert Row.from_stamped(row).to_event() == sample
+
+
+def test_the_avro_package_reads_dead_letters():
+    letter = dead_letter(InvalidEventError("why"), event(id="a\0"), b"\xff", 3, 7)
+    fields = read_with_avro("dead_letter.v1", DEAD_LETTERS.encode(letter))
+    assert (fields["chat_id"], fields["event_id"], fields["reason"], fields["record"]) == ("c1", "", "why", b"\xff")
+
+
+def test_no_schema_changes_in_place():
+    assert {name: reference_schema(name).fingerprint().hex() for name in SCHEMAS} == FINGERPRINTS
+
+
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_every_version_of_a_schema_reads_every_other(name):
+    versions = [other for other in SCHEMAS if other.split(".")[0] == name.split(".")[0]]
+    assert all(compatible(reference_schema(name), reference_schema(other)) for other in versions)
+
+
+def test_the_compatibility_check_refuses_a_new_field_without_a_default():
+    changed = load_schema("event.v1")
+    changed["fields"].append({"name": "region", "type": "string"})
+    assert not compatible(avro.schema.parse(json.dumps(changed)), reference_schema("event.v1"))
+
+
+@pytest.mark.parametrize(
+    ("record", "code"),
+    [
+        (b"", "malformed"),
+        (b'{"type": "x", "payload": {}}', "malformed"),
+        (b"\xc3\x01" + bytes(20), "unknown_schema"),
+        (EVENTS.encode(event())[:-1], "malformed"),
+        (EVENTS.encode(event()) + b"\0", "malformed"),
+        (EVENTS.encode(event()).replace(b"acme", b"ac\xff\xfe"), "malformed"),
+        (EVENTS.header + b"\xfe" * 8 + b"\x7f", "malformed"),
+    ],
+)
+def test_a_bad_record_is_refused_with_its_cause(record, code):
+    with pytest.raises(InvalidEventError) as raised:
+        decode_untrusted_event(record)
+    assert raised.value.code == code
+
+
+@given(events, st.data())
+def test_a_damaged_record_is_refused_or_is_a_storable_event(sample, data):
+    record = bytearray(EVENTS.encode(sample))
+    at = data.draw(st.integers(10, len(record) - 1))
+    record[at : at + data.draw(st.integers(0, 2))] = data.draw(st.binary(max_size=11))
+    with suppress(InvalidEventError):
+        decoded = decode_untrusted_event(bytes(record))
+        check_event(decoded)
+        assert ROWS.decode(encode_row(Stamped(1, b"", b"", decoded), bytes(record))).event == decoded

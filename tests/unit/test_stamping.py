@@ -1,0 +1,122 @@
+import json
+import re
+from collections import defaultdict
+from hashlib import sha256
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import event, events
+
+from turnlog.processors.overlay import Overlay
+from turnlog.processors.recovery import heads_after
+from turnlog.runtime.loop import PartitionStoppedError
+from turnlog.schemas.chain import Stamped, row_hash
+from turnlog.schemas.stamping import Head, stamp
+
+colliding_events = st.lists(
+    st.builds(
+        event,
+        id=st.sampled_from("abcd"),
+        payload_json=st.sampled_from(["{}", '{"a":1}']),
+        tenant_id=st.sampled_from("tu"),
+        chat_id=st.sampled_from(["c", "d", ""]),
+    )
+)
+
+
+def from_scratch(batch):
+    return stamp(defaultdict(Head), {}, batch)
+
+
+def rows_of(verdicts):
+    return [verdict for verdict in verdicts if isinstance(verdict, Stamped)]
+
+
+@given(colliding_events)
+def test_each_id_is_numbered_once_with_no_gap_and_linked(batch):
+    rows = rows_of(from_scratch(batch).verdicts)
+    assert [row.event.key for row in rows] == list(dict.fromkeys(each.key for each in batch))
+    for chat in {row.event.key[:2] for row in rows if row.event.chat_id}:
+        chain = [row for row in rows if row.event.key[:2] == chat]
+        assert [row.sequence_number for row in chain] == list(range(1, len(chain) + 1))
+        assert [row.prev_hash for row in chain] == [bytes(32)] + [row.row_hash for row in chain[:-1]]
+
+
+@given(colliding_events, colliding_events)
+def test_batch_boundaries_change_nothing(first, second):
+    earlier = from_scratch(first)
+    later = stamp(defaultdict(Head, earlier.heads), earlier.added, second)
+    assert earlier.verdicts + later.verdicts == from_scratch(first + second).verdicts
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({"created_at_us": 5}, "duplicate"),
+        ({"payload_json": '{ "b": "\\u00e9", "a": 1 }'}, "duplicate"),
+        ({"payload_json": '{"a":true,"b":"é"}'}, "conflict"),
+        ({"event_type": "other"}, "conflict"),
+    ],
+)
+def test_a_resend_is_told_from_a_conflict(changes, verdict):
+    original = {"payload_json": '{"a":1,"b":"é"}'}
+    assert from_scratch([event(**original), event(**original | changes)]).verdicts[1] == verdict
+
+
+@given(colliding_events, st.data())
+def test_replaying_a_tail_restores_the_heads_however_far_the_sink_has_got(batch, data):
+    whole = from_scratch(batch)
+    rows = rows_of(whole.verdicts)
+    flushed = data.draw(st.integers(0, len(rows)))
+    stored = defaultdict(Head, from_scratch(row.event for row in rows[:flushed]).heads)
+    replayed = heads_after(rows[data.draw(st.integers(0, flushed)) :], stored, 0)
+    assert {chat: head for chat, head in replayed.items() if chat[1]} == {
+        chat: head for chat, head in whole.heads.items() if chat[1]
+    }
+    assert all(replayed[chat].greatest_id == head.greatest_id for chat, head in whole.heads.items())
+
+
+@pytest.mark.parametrize("stored", [Head(), Head(1, b"x" * 32, "a"), Head(2, b"x" * 32, "b")])
+def test_a_tail_that_does_not_link_stops_the_partition(stored):
+    second = from_scratch([event("a"), event("b")]).verdicts[1]
+    with pytest.raises(PartitionStoppedError, match="row 2 of chat 'c1'"):
+        heads_after([second], {("acme", "c1"): stored}, 0)
+
+
+def test_the_overlay_lets_go_only_of_what_is_flushed():
+    overlay = Overlay(0, max_flushed_heads=1)
+    for end_offset, chat in enumerate("abc", 1):
+        stamping = from_scratch([event(chat_id=chat)])
+        overlay.add(stamping.heads, stamping.added, end_offset)
+    overlay.release(1)
+    assert [key[1] for key in overlay.heads] == [key[1] for key in overlay.events] == ["b", "c"]
+    overlay.release(3)
+    assert (list(overlay.heads), overlay.events, overlay.size_bytes) == ([("acme", "c")], {}, 0)
+
+
+HASH_PAGE = (Path(__file__).parents[2] / "docs/hash.md").read_text(encoding="utf-8")
+
+
+def documented_hash():
+    namespace = {}
+    exec(re.search(r"```python\n(.*?)```", HASH_PAGE, re.DOTALL)[1], namespace)
+    return namespace["row_hash"]
+
+
+@given(events, st.integers(1, 10**12))
+def test_the_documented_function_is_the_hash(sample, number):
+    prev_hash = sha256(b"before").digest()
+    fields = {name: getattr(sample, name) for name in sample.__struct_fields__}
+    row = fields | sample.attributes | {"sequence_number": number, "payload": sample.payload_json}
+    assert documented_hash()(prev_hash, row) == row_hash(prev_hash, number, sample)
+
+
+def test_the_documented_vectors_hold():
+    vectors = json.loads(re.search(r"```json\n(.*?)```", HASH_PAGE, re.DOTALL)[1])
+    prev_hash = bytes(32)
+    for vector in vectors:
+        prev_hash = documented_hash()(prev_hash, vector)
+        assert prev_hash.hex() == vector["row_hash"]
+    assert len(vectors) == 2

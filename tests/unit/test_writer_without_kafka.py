@@ -1,0 +1,66 @@
+import socket
+
+import pytest
+
+from turnlog.producers import EventLogWriter, delivery
+from turnlog.runtime import Settings, SettingsError
+from turnlog.schemas import InvalidEventError, TurnlogError
+
+
+@pytest.fixture
+def failures():
+    return []
+
+
+@pytest.fixture
+def writer(failures):
+    with socket.socket() as refuses_connections:
+        refuses_connections.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{refuses_connections.getsockname()[1]}"
+        writer = EventLogWriter(bootstrap_servers=address, on_error=failures.append)
+        yield writer
+        writer.close(timeout=0)
+
+
+def test_flush_and_close_name_what_was_not_delivered(writer, failures):
+    ids = [writer.write("note", chat_id="c") for _ in range(3)]
+    result = writer.flush(timeout=1)
+    assert (bool(result), result.delivered, result.pending, failures) == (False, 0, ids, [])
+    assert "refused" in result.problem
+    writer.close(timeout=0)
+    assert [(error.code, error.event_id) for error in failures] == [(4001, each) for each in ids]
+    with pytest.raises(TurnlogError, match="closed"):
+        writer.write("note")
+
+
+def test_a_full_queue_reports_each_event_that_it_refuses(writer, failures, monkeypatch):
+    monkeypatch.setattr(delivery, "MAX_QUEUED_BYTES", 1)
+    first, second = writer.write("note"), writer.write("note")
+    result = writer.flush(timeout=0)
+    assert (result.pending, [error.event_id for error in result.failed]) == ([first], [second])
+    assert failures == result.failed
+
+
+def test_a_bad_event_is_refused_at_the_call(writer):
+    with pytest.raises(InvalidEventError, match="must be an object"):
+        writer.write("note", [1])
+    assert writer.flush(timeout=0)
+
+
+def test_settings_come_from_arguments_then_variables_then_the_stack(tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNLOG_HOME", str(tmp_path))
+    with pytest.raises(SettingsError, match="turnlog up"):
+        EventLogWriter()
+    (tmp_path / "stack.json").write_text('{"bootstrap_servers": "stack"}')
+    assert Settings.load().kafka_address() == "stack"
+    monkeypatch.setenv("TURNLOG_BOOTSTRAP_SERVERS", "variable")
+    monkeypatch.setenv("TURNLOG_KAFKA_SASL_PASSWORD", "secret")
+    assert Settings.load().kafka_address() == "variable"
+    assert Settings.load(bootstrap_servers="argument").kafka_address() == "argument"
+    assert Settings.load(kafka={"client.id": "a"}).kafka == {"sasl.password": "secret", "client.id": "a"}
+    assert "secret" not in repr(Settings.load())
+
+
+def test_kafka_settings_reach_the_client():
+    with pytest.raises(SettingsError, match=r"security\.protocol"):
+        EventLogWriter(settings=Settings(bootstrap_servers="127.0.0.1:1", kafka={"security.protocol": "pigeon"}))
