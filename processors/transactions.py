@@ -1,11 +1,14 @@
 """Writing records and input offsets to Kafka in one transaction."""
 
+import threading
+from concurrent.futures import Future
 from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 
 from ..runtime import Settings, kafka
 from ..runtime.kafka import Partition
+from ..runtime.loop import StaleStateError
 
 Outgoing = dict[Partition, list[tuple[bytes, bytes]]]
 """Keys and values, by where they go."""
@@ -32,25 +35,17 @@ class Transactions:
 
     def commit(self, outgoing: Outgoing, offsets: list[TopicPartition], group_metadata: Any) -> dict[Partition, range]:
         """Return the offsets that each partition's records were given."""
-        written: dict[Partition, range] = {}
-
-        def note_last(error: KafkaError | None, message: Message) -> None:
-            if error is None:
-                partition = Partition(message.topic() or "", message.partition() or 0)
-                end = (message.offset() or 0) + 1
-                written[partition] = range(end - len(outgoing[partition]), end)
-
         assert self._producer is not None, "settle() comes first"
         self._settled = False
-        self._producer.begin_transaction()
-        produce = self._producer.produce
-        for (topic, number), records in outgoing.items():
-            for key, value in records[:-1]:
-                produce(topic, value, key, number)
-            key, value = records[-1]
-            produce(topic, value, key, number, note_last)
-        self._producer.send_offsets_to_transaction(offsets, group_metadata, kafka.TIMEOUT_S)
-        self._producer.commit_transaction(kafka.TIMEOUT_S)
+        # librdkafka's send_offsets_to_transaction can ignore its timeout after a broker restarts
+        # (confluentinc/librdkafka#5456). So it runs on a thread that can be left behind, to be fenced.
+        outcome: Future[dict[Partition, range]] = Future()
+        arguments = (outcome, self._producer, outgoing, offsets, group_metadata)
+        threading.Thread(target=_transact, args=arguments, daemon=True).start()
+        try:
+            written = outcome.result(kafka.TIMEOUT_S)
+        except TimeoutError:
+            raise StaleStateError(f"a transaction did not end within {kafka.TIMEOUT_S} s") from None
         self._settled = True
         return written
 
@@ -59,3 +54,33 @@ class Transactions:
             self._producer.purge()
             self._producer.poll(0)
             self._producer = None
+
+
+def _transact(
+    outcome: Future[dict[Partition, range]],
+    producer: Producer,
+    outgoing: Outgoing,
+    offsets: list[TopicPartition],
+    group_metadata: Any,
+) -> None:
+    written: dict[Partition, range] = {}
+
+    def note_last(error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            partition = Partition(message.topic() or "", message.partition() or 0)
+            end = (message.offset() or 0) + 1
+            written[partition] = range(end - len(outgoing[partition]), end)
+
+    try:
+        producer.begin_transaction()
+        for (topic, number), records in outgoing.items():
+            for key, value in records[:-1]:
+                producer.produce(topic, value, key, number)
+            key, value = records[-1]
+            producer.produce(topic, value, key, number, note_last)
+        producer.send_offsets_to_transaction(offsets, group_metadata, kafka.TIMEOUT_S)
+        producer.commit_transaction(kafka.TIMEOUT_S)
+    except Exception as error:
+        outcome.set_exception(error)
+    else:
+        outcome.set_result(written)

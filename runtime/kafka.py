@@ -1,6 +1,7 @@
 """Kafka clients. A user's settings override our tuning, but never what the guarantees rest on."""
 
 import logging
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,6 +41,23 @@ class Topic(NamedTuple):
     partitions: int
 
 
+class _Unrepeated(logging.Filter):
+    """librdkafka logs every attempt to reconnect. One line of each kind in ten seconds says as much."""
+
+    def __init__(self) -> None:
+        self._quiet_until: dict[str, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        kind = record.getMessage().partition(" ")[0]
+        if time.monotonic() < self._quiet_until.get(kind, 0):
+            return False
+        self._quiet_until[kind] = time.monotonic() + 10
+        return True
+
+
+_log = logging.getLogger("turnlog.kafka")
+_log.addFilter(_Unrepeated())
+
 _TUNING = {
     "client.id": "turnlog",
     "reconnect.backoff.max.ms": 1000,
@@ -57,7 +75,7 @@ def _client(
     ours = {
         "bootstrap.servers": settings.kafka_address(),
         "allow.auto.create.topics": False,
-        "logger": logging.getLogger("turnlog.kafka"),
+        "logger": _log,
         # Level 3 and below: a setting meant for one kind of client draws a warning from the other kinds.
         "log_level": 3,
     }

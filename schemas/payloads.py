@@ -15,6 +15,8 @@ from .limits import MAX_NESTING, MAX_PAYLOAD_BYTES
 
 def _plain(value: Any) -> Any:
     """What to write in place of a value that JSON and msgspec have no form for."""
+    if value is None or isinstance(value, bool):
+        raise TypeError("as a key, this needs _to_json_by_parts")
     if hasattr(value, "model_dump"):
         return value.model_dump()
     if hasattr(value, "tolist"):  # numpy, torch and array

@@ -192,7 +192,7 @@ def test_offsets_lost_to_retention_stop_only_their_partition(cluster, writer, lo
     for future in admin.delete_records([TopicPartition(cluster.settings.events_topic, HOME, 1)]).values():
         future.result()
     cluster.start("stamper"), cluster.start("sink")
-    other = next(chat for chat in "abcdefgh" if murmur2(f"acme\0{chat}".encode(), 2) != HOME)
+    other = next(chat for chat in "abcdefghijkl" if murmur2(f"acme\0{chat}".encode(), 2) != HOME)
     log.wait_for(other, writer.write("note", chat_id=other))
     assert f"stopped partition {HOME}: offsets 0 to 0" in cluster.said("stamper")
     assert (log.all_events("c1"), lag_by_stage(cluster.settings)["stamper"]) == ([], 2)

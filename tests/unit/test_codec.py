@@ -28,9 +28,15 @@ def reference_schema(name):
     return avro.schema.parse(json.dumps(load_schema(name)))
 
 
+def fingerprint(name):
+    # Avro's canonical form writes {"type": "long"} as "long". The avro package forgets to, after a logical type.
+    canonical = reference_schema(name).canonical_form.replace('{"type":"long"}', '"long"')
+    return avro.schema.parse(canonical).fingerprint()
+
+
 def read_with_avro(name, record):
     schema = reference_schema(name)
-    assert record[:10] == b"\xc3\x01" + schema.fingerprint()
+    assert record[:10] == b"\xc3\x01" + fingerprint(name)
     stream = io.BytesIO(record[10:])
     fields = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(stream))
     assert stream.read() == b""
@@ -61,7 +67,7 @@ def test_the_avro_package_reads_dead_letters():
 
 
 def test_no_schema_changes_in_place():
-    assert {name: reference_schema(name).fingerprint().hex() for name in SCHEMAS} == FINGERPRINTS
+    assert {name: fingerprint(name).hex() for name in SCHEMAS} == FINGERPRINTS
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
