@@ -51,7 +51,7 @@ def _fetch_jars(folder: Path) -> None:
                 lines.append(line.strip())
                 progress.update("Downloaded from" in line)
     if maven.returncode:
-        cause = next((line for line in lines if line.startswith("[ERROR]")), " ".join(lines[-3:]))
+        cause = " ".join([line for line in lines if line.startswith("[ERROR]")][:3] or lines[-3:])
         raise StackError(f"Maven could not fetch Kafka: {cause}")
     check_jars(folder)
 

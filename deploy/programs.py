@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import ssl
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -53,7 +54,13 @@ def find_java() -> Path:
     for candidate in (java_home and f"{java_home}/bin/java", shutil.which("java")):
         if candidate and _major_version(Path(candidate)) >= 17:
             return Path(candidate).resolve()
-    return (_from_conda_forge("openjdk", "21") / "bin/java").resolve()
+    return (_from_conda_forge("openjdk", "21", _trust_system_certificates) / "bin/java").resolve()
+
+
+def _trust_system_certificates(jdk: Path) -> None:
+    """Behind a company's proxy, Maven needs the authorities that the machine trusts, not only the JDK's."""
+    if bundle := ssl.get_default_verify_paths().cafile:
+        subprocess.run([jdk / "bin/java", Path(__file__).with_name("TrustSystemCertificates.java"), bundle], check=True)
 
 
 def find_maven() -> Path:
@@ -87,11 +94,12 @@ def _major_version(program: Path) -> int:
     return int(match[0]) if (match := re.search(r"\d+", output)) else 0
 
 
-def _from_conda_forge(package: str, version: str) -> Path:
+def _from_conda_forge(package: str, version: str, finish: Callable[[Path], None] = lambda _: None) -> Path:
     def fetch(folder: Path) -> None:
         log.info("fetching %s %s from conda-forge into %s", package, version, folder)
         try:
             asyncio.run(_install(f"{package} {version}.*", folder))
+            finish(folder)
         except Exception as error:  # rattler's errors have no common base
             raise StackError(f"could not fetch {package} ({error}); install it and put it on PATH") from error
 
