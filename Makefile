@@ -20,6 +20,8 @@ types: install
 
 bench: install
 	$(BIN)/python benchmarks/pipeline.py
+	$(BIN)/python benchmarks/folds.py
+	$(BIN)/python benchmarks/projector.py
 
 install: .venv/installed
 

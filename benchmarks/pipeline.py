@@ -5,10 +5,12 @@ import random
 import statistics
 import tempfile
 import time
+from contextlib import ExitStack, closing
 
 import psycopg
-from harness import cpu_seconds, fresh_stack
+from harness import cpu_seconds, fresh_stack, own_cluster, wait_until, worker
 
+from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings
@@ -24,7 +26,7 @@ def workload(run, count):
     texts = [" ".join(rng.choices(words, k=60))[:240] for _ in range(20_000)]
     for number in range(count):
         chat = rng.randrange(CHATS)
-        payload = {"messageId": f"m{number // 100_000}", "delta": rng.choice(texts)}
+        payload = {"messageId": f"m{number // (20 * CHATS)}", "delta": rng.choice(texts)}
         yield f"tenant-{chat % TENANTS}", f"run{run}-chat-{chat}", payload
 
 
@@ -39,6 +41,9 @@ def time_pipeline(run, count, processes, database):
         assert writer.flush(timeout=300).delivered == count
         writer_cpu = time.process_time() - writer_before
     wait_until_stored(database, last_ids)
+    if "projector" in processes:
+        with closing(LiveProjections(Settings.load())) as live:
+            live.catch_up(["messages", "summary"])
     seconds = time.perf_counter() - start
     cpu = {name: cpu_seconds(process) - cpu_before[name] for name, process in processes.items()}
     return count / seconds, {name: 1e6 * used / count for name, used in {"writer": writer_cpu, **cpu}.items()}
@@ -52,8 +57,7 @@ def wait_until_stored(database, last_ids):
         ) AS found
     """
     wanted = [[tenant for tenant, _ in last_ids], [chat for _, chat in last_ids], list(last_ids.values())]
-    while database.execute(query, wanted, prepare=False).fetchone()[0] < len(last_ids):
-        time.sleep(0.1)
+    wait_until(lambda: database.execute(query, wanted, prepare=False).fetchone()[0] == len(last_ids), 0.1)
 
 
 def time_bare_copy(run, count, database):
@@ -80,13 +84,11 @@ def spread(values, digits=0):
     return f"{middle:>9}  ({low} to {high})"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=300_000)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
+def measure(arguments, servers, roles):
     rates, copy_rates, cpus = [], [], []
-    with fresh_stack() as processes, psycopg.connect(Settings.load().database_address(), autocommit=True) as database:
+    with own_cluster("_".join(roles)) as settings, ExitStack() as running:
+        database = running.enter_context(psycopg.connect(settings.database_address(), autocommit=True))
+        processes = servers | {role: running.enter_context(worker(role)) for role in roles}
         time_pipeline(0, 50_000, processes, database)  # warms up the broker's JIT compiler
         for run in range(1, arguments.runs + 1):
             rate, cpu = time_pipeline(run, arguments.events, processes, database)
@@ -95,12 +97,25 @@ def main():
             copy_rates.append(time_bare_copy(run, arguments.events, database))
         with EventLog("tenant-0") as log:
             assert all(log.verify(chat.chat_id) for chat in log.chats())
-    print(f"\n{arguments.events:,} events a run; median of {arguments.runs} runs (lowest to highest)")
-    print(f"{'write to queryable row, events/s':<36}{spread(rates)}")
+    print(
+        f"\n{', '.join(roles)}: {arguments.events:,} events a run; median of {arguments.runs} runs (lowest to highest)"
+    )
+    print(f"{'write to queryable, events/s':<36}{spread(rates)}")
     print(f"{'bare COPY, rows/s':<36}{spread(copy_rates)}")
     print(f"{'share of bare COPY, %':<36}{spread([100 * a / b for a, b in zip(rates, copy_rates, strict=True)])}")
     for name in cpus[0]:
         print(f"{f'CPU per event, {name}, us':<36}{spread([cpu[name] for cpu in cpus], 1)}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=300_000)
+    parser.add_argument("--runs", type=int, default=3)
+    arguments = parser.parse_args()
+    with fresh_stack() as processes:
+        servers = {name: processes[name] for name in ("kafka", "postgres")}
+        measure(arguments, servers, ["stamper", "sink"])
+        measure(arguments, servers, ["stamper", "sink", "projector"])
 
 
 if __name__ == "__main__":

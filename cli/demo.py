@@ -5,32 +5,69 @@ import secrets
 import shlex
 import shutil
 import sys
+import threading
+import time
 from argparse import Namespace
+from contextlib import closing
 
 from ..deploy import stack
-from ..operations.demo_agent import run_demo_agent
+from ..operations.demo_agent import approve_refund, ask_for_refund
+from ..operations.projections import LiveProjections
 from ..producers import EventLogWriter
+from ..projections import interrupts, messages
 from ..readers import EventLog
 from ..runtime import Settings
+from ..schemas import TurnlogError
 from ..schemas.event import DEFAULT_TENANT
 from .read import describe_verification
+
+_PATIENCE_S = 120
+
+
+def _show_live(log: EventLog, chat_id: str, status: str) -> None:
+    """Print the answer as it grows in the live tables, until the approval shows up there with this status."""
+    shown, deadline = None, time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        approvals = list(log.entities(interrupts, chat_id=chat_id, status=status))
+        for message in log.entities(messages, chat_id=chat_id):
+            if status == "pending" and message.key == "m2" and message.state["content"] != shown:
+                print(
+                    message.state["content"].removeprefix(shown)
+                    if shown
+                    else f"  message:   {message.state['content']}",
+                    end="",
+                    flush=True,
+                )
+                shown = message.state["content"]
+        for approval in approvals:
+            state = approval.state
+            print(
+                ("\n" if shown else "")
+                + f"  approval:  {state['request']['action']}: {state['decision'] or state['status']}"
+            )
+            return
+        time.sleep(0.05)
+    raise TurnlogError("the projector has not caught up; `turnlog status` shows if it runs")
 
 
 def demo(arguments: Namespace) -> int:
     settings, tenant_id = Settings.load(), arguments.tenant or DEFAULT_TENANT
     stack.start_detached(settings)
+    with closing(LiveProjections(settings, _PATIENCE_S)) as live:
+        live.catch_up([messages.name])
     chat_id = f"demo-{secrets.token_hex(3)}"
-    with (
-        EventLogWriter(tenant_id, settings=settings) as writer,
-        EventLog(tenant_id, settings=settings) as log,
-    ):
-        print(f"\nA simulated agent is writing to the chat {chat_id}.\n")
-        log.wait_for(chat_id, run_demo_agent(writer, chat_id), timeout=60)
+    with EventLogWriter(tenant_id, settings=settings) as writer, EventLog(tenant_id, settings=settings) as log:
+        print(f"\nA simulated agent is writing to the chat {chat_id}. From the live projections:\n")
+        threading.Thread(target=ask_for_refund, args=(writer, chat_id), daemon=True).start()
+        _show_live(log, chat_id, "pending")
+        log.wait_for(chat_id, approve_refund(writer, chat_id), timeout=_PATIENCE_S)
+        _show_live(log, chat_id, "resolved")
+        print("\nIts rows, with their hashes:\n")
         for row in log.iterate(chat_id):
-            print(f"{row.sequence_number:>3}  {row.row_hash.hex()[:8]}  {row.event_type:<18}  {row.payload_json:.80}")
+            print(f"{row.sequence_number:>3}  {row.row_hash.hex()[:8]}  {row.event_type:<19}  {row.payload_json:.80}")
         verification = log.verify(chat_id)
     turnlog = shlex.quote(os.path.relpath(sys.argv[0]) if not shutil.which("turnlog") else "turnlog")
     tenant = f" --tenant {shlex.quote(tenant_id)}" if arguments.tenant else ""
     print(f"\n{describe_verification(verification)}\n\nThe stack is still running. Next:")
-    print(f"  {turnlog} events {chat_id}{tenant}\n  {turnlog} status\n  {turnlog} down")
+    print(f"  {turnlog} events {chat_id}{tenant}\n  {turnlog} state {chat_id}{tenant}\n  {turnlog} down")
     return 0 if verification else 1

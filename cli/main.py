@@ -8,7 +8,7 @@ from importlib import import_module
 
 from .parser import build_parser
 
-_SERVER_EXTRA = {"psutil", "rattler"}
+_SERVER_EXTRA = {"psutil", "rattler", "faust", "aiokafka", "rocksdict"}
 
 
 def main() -> None:

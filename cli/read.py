@@ -36,18 +36,12 @@ def list_chats(arguments: Namespace) -> None:
     with open_log(arguments) as log:
         for place, chat in enumerate(log.chats()):
             if arguments.json:
-                print_json(
-                    {
-                        "chatId": chat.chat_id,
-                        "events": chat.rows,
-                        "firstAt": chat.first_at,
-                        "lastAt": chat.last_at,
-                    }
-                )
+                times = {"firstAt": chat.first_at, "lastAt": chat.last_at}
+                print_json({"chatId": chat.chat_id, "events": chat.rows, **times, "status": chat.status})
                 continue
             if not place:
-                print(f"{'LAST EVENT (UTC)':<19}  {'EVENTS':>9}  CHAT")
-            print(f"{chat.last_at[:19]}  {chat.rows:>9}  {printable(chat.chat_id)}")
+                print(f"{'LAST EVENT (UTC)':<19}  {'EVENTS':>9}  {'STATUS':<9}  CHAT")
+            print(f"{chat.last_at[:19]}  {chat.rows:>9}  {chat.status or '':<9}  {printable(chat.chat_id)}")
 
 
 def verify(arguments: Namespace) -> int:

@@ -5,12 +5,14 @@ from argparse import Namespace
 from psycopg.conninfo import conninfo_to_dict
 
 from ..deploy import stack
+from ..projections.loading import load_projections
 from ..runtime import Settings
 from .output import note, print_json
 
 
 def up(arguments: Namespace) -> None:
     settings = Settings.load()
+    load_projections(settings.projections)  # a mistake shows here, not only in the projector's log
     if arguments.detach:
         stack.start_detached(settings)
         print(f"turnlog is up, with its data in {settings.home}; `turnlog down` stops it")

@@ -21,7 +21,7 @@ from .programs import StackError
 from .service import Service
 from .state import ProcessId, StackState
 
-WORKERS = ("stamper", "sink")
+WORKERS = ("stamper", "sink", "projector")
 # -P keeps the working folder out of the import path.
 TURNLOG = (sys.executable, "-P", "-m", "turnlog.cli")
 _LOCAL_PARTITIONS = 8

@@ -8,19 +8,20 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
 
 from ..runtime import Settings, kafka, queries
-from ..runtime.continuity import require_continuity
+from ..runtime.continuity import decode_or_stop, require_continuity
 from ..runtime.kafka import Partition
 from ..runtime.loop import Assignment, Batch, StaleStateError
 from ..runtime.postgres import Connection, Database
+from ..runtime.ranges import read_ranges
 from ..schemas import Event, InvalidEventError
 from ..schemas.chain import Stamped
-from ..schemas.codec import DEAD_LETTERS, decode_untrusted_event, encode_row
+from ..schemas.codec import DEAD_LETTERS, ROWS, decode_untrusted_event, encode_row
 from ..schemas.dead_letter import dead_letter
 from ..schemas.event import Chat, EventKey, check_event, record_key
 from ..schemas.limits import MIB
 from ..schemas.stamping import Head, Stamping, stamp
 from .overlay import Overlay
-from .recovery import heads_after, read_tails
+from .recovery import heads_after
 from .transactions import Outgoing, Transactions
 
 K = TypeVar("K")
@@ -64,7 +65,7 @@ class Stamper:
         self._partition_count = topics[settings.events_topic].partitions
         # This waits for the previous owner's last transaction, so the ends read after it are final.
         positions = _committed(assignment)
-        flushed = queries.sink_offsets(connection)
+        flushed = queries.sink_offsets(connection, settings.stamped_topic)
         starts = {
             stamped: flushed[stamped]
             for partition in positions
@@ -73,8 +74,8 @@ class Stamper:
         require_continuity(self._admin, topics, positions | starts)
         max_heads = self._max_heads // len(positions)
         self._overlays = {stamped.number: Overlay(offset, max_heads) for stamped, offset in starts.items()}
-        for number, rows, end_offset in read_tails(settings, starts, kafka.end_offsets(self._admin, starts)):
-            self._replay(number, rows, end_offset)
+        for stamped, batch in read_ranges(settings, self.name, starts, kafka.end_offsets(self._admin, starts)):
+            self._replay(stamped.number, [decode_or_stop(ROWS, record) for record in batch.records], batch.next_offset)
         return positions
 
     def _replay(self, number: int, rows: list[Stamped], end_offset: int) -> None:
@@ -151,7 +152,7 @@ class Stamper:
             return query(connection, wanted)
 
     def _flushed_offsets(self) -> dict[int, int]:
-        offsets = queries.sink_offsets(self._database.connection)
+        offsets = queries.sink_offsets(self._database.connection, self._settings.stamped_topic)
         flushed = {number: offsets[Partition(self._settings.stamped_topic, number)] for number in self._overlays}
         for number, overlay in self._overlays.items():
             if flushed[number] < overlay.released_offset:

@@ -7,18 +7,31 @@ import os
 import threading
 from collections.abc import Callable
 from datetime import datetime
-from typing import Self, TypedDict, Unpack
+from typing import Required, Self, TypedDict, Unpack
 
 from ..runtime import Settings
 from ..schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
 from ..schemas.codec import EVENTS
 from ..schemas.event import DEFAULT_TENANT, check_id, new_event, record_key
 from ..schemas.ids import IdSequence, derive_idempotent_id
-from ..schemas.payloads import capture
+from ..schemas.mime import mime_type_of
+from ..schemas.payloads import capture, from_json
 from ..schemas.times import now_us, to_microseconds
 from .delivery import Delivery, DeliveryError, FlushResult
 
 DEFAULT_TIMEOUT_S = 30.0
+
+
+class Origin(TypedDict, total=False):
+    """What all the events of one activity share."""
+
+    chat_id: Required[str]
+    tenant_id: str | None
+    session_id: str | None
+    actor_type: ActorType | None
+    actor_id: str | None
+    subagent_id: str | None
+    request_id: str | None
 
 
 class OptionalFields(TypedDict, total=False):
@@ -79,6 +92,8 @@ class EventLogWriter:
                 raise InvalidEventError("give an id or an idempotency_key, not both")
             id = derive_idempotent_id(idempotency_key)
         payload_json = capture(payload)
+        if type == "asset.offloaded" and isinstance(asset := from_json(payload_json), dict):
+            payload_json = capture(asset | {"mime_type": mime_type_of(asset)})
         if id is None:
             with self._lock:
                 id = self._ids.next()

@@ -1,6 +1,7 @@
 """Getting events out."""
 
 from .async_log import AsyncEventLog
+from .entities import EntityState
 from .log import EventLog, EventRejectedError
 from .outcomes import Outcome
 from .selection import ChatExtent, Filters, SessionPage
@@ -10,6 +11,7 @@ __all__ = [
     "AsyncEventLog",
     "ChatExtent",
     "Damage",
+    "EntityState",
     "EventLog",
     "EventRejectedError",
     "Filters",

@@ -6,11 +6,13 @@ from contextlib import aclosing
 from itertools import islice
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
+from ..projections import Projection
 from ..runtime import Settings
+from ..runtime.queries import PAGE_ROWS
 from ..schemas import Row
 from ..schemas.event import DEFAULT_TENANT
+from .entities import EntityState
 from .log import EventLog
-from .selection import PAGE_ROWS
 from .waiting import follow_async
 
 P = ParamSpec("P")
@@ -58,6 +60,10 @@ class AsyncEventLog:
     count_by_type = _awaited(EventLog.count_by_type)
     session_page = _awaited(EventLog.session_page)
     last_sequence_number = _awaited(EventLog.last_sequence_number)
+    entities = _streamed(EventLog.entities)
+    fold = _awaited(EventLog.fold)
+    hydrate = _awaited(EventLog.hydrate)
+    live = _awaited(EventLog.live)
     verify = _awaited(EventLog.verify)
     close = _awaited(EventLog.close)
 
@@ -75,6 +81,11 @@ class AsyncEventLog:
         timeout: float | None = None,
     ) -> AsyncIterator[Row]:
         return follow_async(self._log._wakeups, self._log._poll_rows(chat_id, after, types), timeout)
+
+    def watch(
+        self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None
+    ) -> AsyncIterator[EntityState]:
+        return follow_async(self._log._wakeups, self._log._poll_entities(projection, chat_id, after), timeout)
 
     async def __aenter__(self) -> Self:
         return self

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
+from ..projections import BUILT_IN, FoldResult, Projection, ProjectionError, SessionState, fold, hydrate_from_events
+from ..projections.loading import find_projection
 from ..runtime import Settings
 from ..runtime.postgres import Database
+from ..runtime.queries import PAGE_ROWS
 from ..runtime.wakeups import Wakeups
 from ..schemas import Row, TurnlogError
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
 from .dead_letters import dead_letter_pages, latest_dead_letter
-from .selection import PAGE_ROWS, ChatExtent, Filters, Selection, SessionCursor, SessionPage
+from .entities import EntityState, Watch, live_entities
+from .selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
 from .verify import Verification, verify_chat
 from .waiting import Poll, follow
 
@@ -78,6 +82,43 @@ class EventLog:
     def verify(self, chat_id: str) -> Verification:
         return verify_chat(self._selection, chat_id)
 
+    def fold(self, projection: Projection | str, chat_id: str, *, until: int | None = None) -> FoldResult:
+        return fold(self._projection(projection), self.iterate(chat_id, until=until))
+
+    def hydrate(self, chat_id: str, *, until: int | None = None) -> SessionState:
+        return hydrate_from_events(self.iterate(chat_id, until=until))
+
+    def entities(
+        self, projection: Projection | str, *, chat_id: str | None = None, status: str | None = None
+    ) -> Iterator[EntityState]:
+        """From the live table, across chats."""
+        return live_entities(self._selection, self._live_projection(projection), chat_id, status)
+
+    def live(self, projection: Projection | str, chat_id: str) -> Any:
+        """The state that `fold` gives, as far as the projector has come, without reading the rows."""
+        entities = sorted(self.entities(projection, chat_id=chat_id), key=lambda each: each.first_sequence_number)
+        return self._projection(projection).result({each.key: each.state for each in entities})
+
+    def watch(
+        self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None
+    ) -> Iterator[EntityState]:
+        """Each entity that has changed since row `after`, then each again whenever it changes."""
+        return follow(self._wakeups, self._poll_entities(projection, chat_id, after), timeout)
+
+    def _projection(self, projection: Projection | str) -> Projection:
+        return find_projection(projection, self.settings.projections) if isinstance(projection, str) else projection
+
+    def _live_projection(self, projection: Projection | str) -> Projection:
+        """An empty table must not pass for an empty result."""
+        found = self._projection(projection)
+        if found not in BUILT_IN and not self._database.fetch(
+            "SELECT FROM turnlog_projections WHERE name = %s", [found.name]
+        ):
+            raise ProjectionError(
+                f"no projector runs {found.name!r}; name its module in TURNLOG_PROJECTIONS, or use `fold`"
+            )
+        return found
+
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
         """The event's row, once it is stored. Raises EventRejectedError or TimeoutError."""
         return next(follow(self._wakeups, self._poll_event(chat_id, event_id), timeout))
@@ -117,6 +158,18 @@ class EventLog:
             return rows
 
         return Poll(poll, f"a new row of chat {chat_id!r}")
+
+    def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[EntityState]:
+        watch, seen = Watch(self._projection(projection), chat_id, after), 0
+
+        def poll() -> list[EntityState]:
+            nonlocal seen
+            for rows in self._selection.chat_pages(chat_id, seen, {}, self.last_sequence_number(chat_id)):
+                watch.feed(rows)
+                seen = rows[-1].sequence_number
+            return watch.changes()
+
+        return Poll(poll, f"a change in chat {chat_id!r}")
 
     def close(self) -> None:
         self._wakeups.close()

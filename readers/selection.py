@@ -7,12 +7,10 @@ from itertools import starmap
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from ..runtime.postgres import Database, microseconds
-from ..runtime.queries import EVENT_BY_KEY, ROW_COLUMNS
+from ..runtime.queries import EVENT_BY_KEY, PAGE_ROWS, ROW_COLUMNS
 from ..schemas import ActorType, Row, Severity
 from ..schemas.event import check_id
 from ..schemas.times import to_datetime, to_iso, to_microseconds
-
-PAGE_ROWS = 1000
 
 T = TypeVar("T")
 
@@ -52,6 +50,8 @@ class ChatExtent(NamedTuple):
     rows: int
     first_at: str
     last_at: str
+    status: str | None
+    """From the live summary; None until the projector has seen the chat."""
 
 
 # Steps from chat to chat through the index, so its cost does not depend on their lengths.
@@ -62,7 +62,9 @@ _CHATS = f"""
         SELECT (SELECT min(chat_id) FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id > chats.chat_id)
         FROM chats WHERE chat_id IS NOT NULL
     )
-    SELECT page.chat_id, last.sequence_number, {microseconds("first.created_at")}, {microseconds("last.created_at")}
+    SELECT page.chat_id, last.sequence_number, {microseconds("first.created_at")}, {microseconds("last.created_at")},
+        (SELECT status FROM turnlog_entities
+            WHERE (tenant_id, projection, chat_id, key) = (%(tenant)s, 'summary', page.chat_id, ''))
     FROM (SELECT chat_id FROM chats LIMIT {PAGE_ROWS}) AS page,
     LATERAL (
         SELECT created_at FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = page.chat_id
@@ -151,7 +153,10 @@ class Selection:
     def chats(self) -> Iterator[list[ChatExtent]]:
         def fetch_after(last: ChatExtent | None) -> list[ChatExtent]:
             found = self.database.fetch(_CHATS, {"tenant": self.tenant_id, "after": last.chat_id if last else ""})
-            return [ChatExtent(chat_id, rows, to_iso(start), to_iso(end)) for chat_id, rows, start, end in found]
+            return [
+                ChatExtent(chat_id, rows, to_iso(start), to_iso(end), status)
+                for chat_id, rows, start, end, status in found
+            ]
 
         return paged(fetch_after)
 

@@ -6,7 +6,7 @@ from confluent_kafka.admin import AdminClient
 from . import kafka
 from .kafka import Partition
 from .loop import group_of
-from .postgres import connect
+from .postgres import NotMigratedError, connect
 from .queries import sink_offsets
 from .settings import Settings
 
@@ -14,16 +14,22 @@ from .settings import Settings
 def lag_by_stage(settings: Settings) -> dict[str, int]:
     # Upstream first: an event that moves on meanwhile is then counted twice, not missed.
     client = kafka.admin(settings)
-    stamper = group_lag(client, group_of(settings, "stamper"), settings.events_topic)
+    lag = {
+        role: _behind(client, committed_offsets(client, group_of(settings, role), topic))
+        for role, topic in (("stamper", settings.events_topic), ("projector", settings.stamped_topic))
+    }
     with connect(settings) as connection:
-        return {"stamper": stamper, "sink": _behind(client, sink_offsets(connection))}
+        return lag | {"sink": _behind(client, sink_offsets(connection))}
 
 
-def group_lag(client: AdminClient, group: str, topic: str) -> int:
-    count = kafka.describe_topics(client, [topic])[topic].partitions
-    request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, number) for number in range(count)])
-    result = client.list_consumer_group_offsets([request], request_timeout=kafka.TIMEOUT_S)[group].result()
-    return _behind(client, {Partition(topic, each.partition): max(each.offset, 0) for each in result.topic_partitions})
+def committed_offsets(client: AdminClient, group: str, topic: str) -> dict[Partition, int]:
+    if not (found := kafka.describe_topics(client, [topic])):
+        raise NotMigratedError
+    partitions = [TopicPartition(topic, number) for number in range(found[topic].partitions)]
+    futures = client.list_consumer_group_offsets(
+        [ConsumerGroupTopicPartitions(group, partitions)], request_timeout=kafka.TIMEOUT_S
+    )
+    return {Partition(topic, each.partition): max(each.offset, 0) for each in futures[group].result().topic_partitions}
 
 
 def _behind(client: AdminClient, offsets: dict[Partition, int]) -> int:

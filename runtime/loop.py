@@ -70,6 +70,7 @@ class Assignment:
 class Step(Protocol):
     name: str
     topics: list[str]
+    """The loop follows changes to it."""
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
         """Forget everything, and return the offset at which each partition goes on."""
@@ -87,12 +88,32 @@ def group_of(settings: Settings, step_name: str) -> str:
     return f"{settings.topic_prefix}.{step_name}"
 
 
+def split_into_batches(messages: list[Message], positions: Mapping[Partition, int]) -> dict[Partition, Batch]:
+    records: dict[tuple[Any, Any], list[Message]] = defaultdict(list)
+    ends: dict[tuple[Any, Any], Any] = {}
+    for message in messages:
+        place = message.topic(), message.partition()
+        if (error := message.error()) is None:
+            records[place].append(message)
+        elif error.code() == KafkaError._PARTITION_EOF:
+            ends[place] = message.offset()
+        else:
+            raise KafkaException(error)
+    batches = {}
+    for partition, position in positions.items():
+        last: Any = records[partition][-1].offset() if records[partition] else -1
+        if (next_offset := max(last + 1, ends.get(partition, 0))) > position:
+            batches[partition] = Batch(position, next_offset, records[partition])
+    return batches
+
+
 class BatchLoop:
     def __init__(self, settings: Settings, step: Step) -> None:
         self._step = step
         # A stable member takes its partitions back at once after a restart.
         member = {"group.instance.id": settings.worker_id} if settings.worker_id else {}
         self._consumer = kafka.consumer(settings, group_of(settings, step.name), member)
+        self._subscribed: list[str] = []
         self._owned: list[Partition] = []
         self._group_metadata: Any = None
         self._positions: dict[Partition, int] = {}
@@ -102,7 +123,6 @@ class BatchLoop:
         self._check_at = self._retry_stopped_at = 0.0
 
     def run(self, stop: threading.Event) -> None:
-        self._consumer.subscribe(self._step.topics, on_assign=self._on_assign, on_revoke=self._on_revoke)
         try:
             while not stop.is_set():
                 try:
@@ -118,16 +138,19 @@ class BatchLoop:
             self._consumer.close()
 
     def _turn(self) -> None:
+        if self._subscribed != self._step.topics:
+            self._subscribed = list(self._step.topics)
+            self._consumer.subscribe(self._subscribed, on_assign=self._on_assign, on_revoke=self._on_revoke)
         messages = self._poll()
         if self._stopped and time.monotonic() >= self._retry_stopped_at:
             self._stopped.clear()
             self._stale = True
         if self._stale:
             self._recover()  # which reads these messages again
-        elif batches := self._split(messages):
+        elif batches := split_into_batches(messages, {each: self._positions[each] for each in self._reading}):
             self._step.process(batches)
             self._positions |= {partition: batch.next_offset for partition, batch in batches.items()}
-        if self._positions and time.monotonic() >= self._check_at:
+        if time.monotonic() >= self._check_at:
             self._read(self._positions.keys() - set(self._step.check(self._positions)))
             self._check_at = time.monotonic() + _CHECK_EVERY_S
 
@@ -139,25 +162,6 @@ class BatchLoop:
         if (error := first.error()) and error.code() == KafkaError._FATAL:
             raise SystemExit(f"{self._step.name} cannot go on: {error.str()}")
         return [first, *self._consumer.consume(_BATCH_RECORDS, 0)]
-
-    def _split(self, messages: list[Message]) -> dict[Partition, Batch]:
-        records: dict[tuple[Any, Any], list[Message]] = defaultdict(list)
-        ends: dict[tuple[Any, Any], Any] = {}
-        for message in messages:
-            place = message.topic(), message.partition()
-            if (error := message.error()) is None:
-                records[place].append(message)
-            elif error.code() == KafkaError._PARTITION_EOF:
-                ends[place] = message.offset()
-            else:
-                raise KafkaException(error)
-        batches = {}
-        for partition in self._reading:
-            position = self._positions[partition]
-            last: Any = records[partition][-1].offset() if records[partition] else -1
-            if (next_offset := max(last + 1, ends.get(partition, 0))) > position:
-                batches[partition] = Batch(position, next_offset, records[partition])
-        return batches
 
     def _recover(self) -> None:
         self._read(set())

@@ -2,31 +2,54 @@
 
 import logging
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib.resources import files
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from ..schemas.limits import MAX_RECORD_BYTES
+from ..schemas.limits import MAX_RECORD_BYTES, MIB
 from . import kafka
 from .postgres import Connection, connect, fetch
 from .queries import recorded_topics
 from .settings import Settings, SettingsError
 
 DEFAULT_PARTITIONS = 32
-_RETENTION_MS = 7 * 24 * 3600 * 1000
+_HOUR_MS = 3600 * 1000
+_LOG = {"cleanup.policy": "delete", "retention.ms": str(7 * 24 * _HOUR_MS)}
+_STATE = {
+    "cleanup.policy": "compact",
+    # Time for the projector to write again what a zombie's stale record has overtaken.
+    "min.compaction.lag.ms": str(_HOUR_MS),
+    "segment.bytes": str(64 * MIB),
+    "segment.ms": str(6 * _HOUR_MS),
+}
 
 log = logging.getLogger(__name__)
 
 
 def migrate(settings: Settings) -> None:
     """Safe to repeat, and to run from several machines at once."""
-    with connect(settings) as connection, connection.transaction():
+    with _alone(settings) as connection:
         _check_database(connection)
-        connection.execute("SELECT pg_advisory_xact_lock(hashtext('turnlog migrate'))")
         _apply_migrations(connection)
-        _set_up_topics(connection, settings)
+        _set_up_topics(
+            connection, settings, [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic], _LOG
+        )
+
+
+def migrate_projections(settings: Settings, names: Iterable[str]) -> None:
+    with _alone(settings) as connection:
+        _set_up_topics(connection, settings, [*map(settings.projection_topic, names), settings.cursors_topic], _STATE)
+
+
+@contextmanager
+def _alone(settings: Settings) -> Iterator[Connection]:
+    with connect(settings) as connection, connection.transaction():
+        connection.execute("SELECT pg_advisory_xact_lock(hashtext('turnlog migrate'))")
+        yield connection
 
 
 def _check_database(connection: Connection) -> None:
@@ -52,13 +75,12 @@ def _apply_migrations(connection: Connection) -> None:
         log.info("applied %s", name)
 
 
-def _set_up_topics(connection: Connection, settings: Settings) -> None:
-    names = [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic]
+def _set_up_topics(connection: Connection, settings: Settings, names: list[str], policy: dict[str, str]) -> None:
     recorded = {name for (name,) in fetch(connection, "SELECT name FROM turnlog_topics")}
     if recorded and settings.events_topic not in recorded:
         raise SettingsError(f"this database belongs to the topics {sorted(recorded)}; check TURNLOG_TOPIC_PREFIX")
     client = kafka.admin(settings)
-    topics = kafka.describe_topics(client, names)
+    topics = kafka.describe_topics(client, {*names, *recorded})
     if recorded:
         known = recorded_topics(connection, recorded)
         for topic in known.values():
@@ -68,11 +90,13 @@ def _set_up_topics(connection: Connection, settings: Settings) -> None:
     events = topics.get(settings.events_topic)
     partitions = events.partitions if events else settings.partitions or DEFAULT_PARTITIONS
     if missing := [name for name in names if name not in topics]:
-        topics |= _create_topics(client, settings, missing, partitions)
+        topics |= _create_topics(client, settings, missing, partitions, policy)
     for name in names:
-        _check_topic(client, topics[name], partitions)
+        _check_topic(client, topics[name], partitions, policy["cleanup.policy"])
         if name not in recorded:
-            _record(connection, topics[name], flushed_by_sink=name != settings.events_topic)
+            _record(
+                connection, topics[name], flushed_by_sink=name not in (settings.events_topic, settings.cursors_topic)
+            )
 
 
 def replaced(recorded: kafka.Topic, found: kafka.Topic | None) -> str | None:
@@ -86,13 +110,12 @@ def replaced(recorded: kafka.Topic, found: kafka.Topic | None) -> str | None:
 
 
 def _create_topics(
-    client: AdminClient, settings: Settings, names: list[str], partitions: int
+    client: AdminClient, settings: Settings, names: list[str], partitions: int, policy: dict[str, str]
 ) -> dict[str, kafka.Topic]:
     brokers = len(client.list_topics(timeout=kafka.TIMEOUT_S).brokers)
     replicas = settings.replication_factor or min(3, brokers)
     config = {
-        "cleanup.policy": "delete",
-        "retention.ms": str(_RETENTION_MS),
+        **policy,
         "max.message.bytes": str(MAX_RECORD_BYTES),
         "min.insync.replicas": str(min(2, replicas)),
         "unclean.leader.election.enable": "false",
@@ -112,13 +135,15 @@ def _create_topics(
     return topics
 
 
-def _check_topic(client: AdminClient, topic: kafka.Topic, partitions: int) -> None:
+def _check_topic(client: AdminClient, topic: kafka.Topic, partitions: int, cleanup: str) -> None:
     resource = ConfigResource(ResourceType.TOPIC, topic.name)
     config = client.describe_configs([resource], request_timeout=kafka.TIMEOUT_S)[resource].result()
     if topic.partitions != partitions:
         raise SettingsError(f"{topic.name} has {topic.partitions} partitions; the events topic has {partitions}")
-    if config["cleanup.policy"].value != "delete":
-        raise SettingsError(f"{topic.name} needs cleanup.policy=delete: compaction keeps one event of each chat")
+    if config["cleanup.policy"].value != cleanup:
+        raise SettingsError(
+            f"{topic.name} needs cleanup.policy={cleanup}, or Kafka would remove records that are needed"
+        )
     if int(config["max.message.bytes"].value) < MAX_RECORD_BYTES:
         raise SettingsError(f"{topic.name} needs max.message.bytes of at least {MAX_RECORD_BYTES}")
 

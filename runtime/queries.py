@@ -1,12 +1,15 @@
 """The queries that more than one part of the pipeline needs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from itertools import starmap
 
 from ..schemas import Event, Row
 from ..schemas.event import ATTRIBUTES, Chat, EventKey
 from ..schemas.stamping import Head
 from .kafka import Partition, Topic
-from .postgres import Connection, NotMigratedError, fetch, microseconds
+from .postgres import Connection, Database, NotMigratedError, fetch, microseconds
+
+PAGE_ROWS = 1000
 
 # In the order of Row's fields.
 ROW_COLUMNS = f"""
@@ -69,6 +72,38 @@ def recorded_topics(connection: Connection, names: Collection[str]) -> dict[str,
     return topics
 
 
-def sink_offsets(connection: Connection) -> dict[Partition, int]:
-    query = "SELECT name, partition, next_offset FROM turnlog_sink_offsets JOIN turnlog_topics USING (topic_id)"
-    return {Partition(name, number): offset for name, number, offset in fetch(connection, query)}
+def sink_offsets(connection: Connection, topic: str | None = None) -> dict[Partition, int]:
+    query = """
+        SELECT name, partition, next_offset FROM turnlog_sink_offsets JOIN turnlog_topics USING (topic_id)
+        WHERE name = coalesce(%s, name)
+    """
+    return {Partition(name, number): offset for name, number, offset in fetch(connection, query, [topic])}
+
+
+def rows_between(database: Database, chat: Chat, after: int, until: int) -> Iterator[Row]:
+    query = f"""
+        SELECT {ROW_COLUMNS} FROM harness_event_log AS log
+        WHERE (tenant_id, chat_id) = (%s, %s) AND sequence_number > %s AND sequence_number <= %s
+        ORDER BY sequence_number
+    """
+    for start in range(after, until, PAGE_ROWS):
+        yield from starmap(Row, database.fetch(query, [*chat, start, min(start + PAGE_ROWS, until)]))
+
+
+def chat_lengths(connection: Connection, after: Chat, limit: int) -> dict[Chat, int]:
+    """The next chats of all tenants, each with its last sequence number."""
+    query = """
+        WITH RECURSIVE chats (tenant, chat) AS (
+            SELECT %s::text COLLATE "C", %s::text COLLATE "C"
+            UNION ALL
+            SELECT next.* FROM chats, LATERAL (
+                SELECT tenant_id, coalesce(chat_id, '') FROM harness_event_log
+                -- No id holds a NUL, so this is the least that follows, and the index can jump to it.
+                WHERE (tenant_id, coalesce(chat_id, '')) >= (tenant, chat || chr(1)) ORDER BY 1, 2 LIMIT 1
+            ) AS next
+        )
+        SELECT tenant, chat, (
+            SELECT coalesce(max(sequence_number), 0) FROM harness_event_log WHERE tenant_id = tenant AND chat_id = chat
+        ) FROM (SELECT * FROM chats OFFSET 1) AS found WHERE chat <> '' LIMIT %s
+    """
+    return {(tenant_id, chat_id): length for tenant_id, chat_id, length in fetch(connection, query, [*after, limit])}

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -40,6 +40,8 @@ class Settings:
     partitions: int | None = None
     replication_factor: int | None = None
     worker_id: str | None = None
+    projections: Sequence[str] = ()
+    """The modules that define a user's own projections."""
     home: Path = field(default_factory=default_home)
 
     @classmethod
@@ -68,6 +70,13 @@ class Settings:
     def dead_letters_topic(self) -> str:
         return f"{self.topic_prefix}.dead-letters"
 
+    def projection_topic(self, name: str) -> str:
+        return f"{self.topic_prefix}.projections.{name}"
+
+    @property
+    def cursors_topic(self) -> str:
+        return f"{self.topic_prefix}.projector-cursors"
+
     @property
     def stack_file(self) -> Path:
         """Where the local stack leaves its addresses."""
@@ -90,7 +99,7 @@ class Settings:
 
 
 def _from_environment() -> dict[str, Any]:
-    values: dict[str, Any] = {}
+    values: dict[str, Any] = {"projections": os.environ.get("TURNLOG_PROJECTIONS", "").replace(",", " ").split()}
     for name, kind in _VARIABLES.items():
         variable = f"TURNLOG_{name.upper()}"
         if text := os.environ.get(variable, "").strip():

@@ -11,6 +11,7 @@ from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from .chain import Stamped
 from .dead_letter import DeadLetter
+from .entity import EntityRecord
 from .errors import InvalidEventError
 from .event import Event
 from .limits import MAX_EVENT_BYTES
@@ -67,6 +68,7 @@ class Codec(Generic[T]):
 EVENTS = Codec("event.v1", Event)
 ROWS = Codec("row.v1", Stamped)
 DEAD_LETTERS = Codec("dead_letter.v1", DeadLetter)
+ENTITIES = Codec("entity.v1", EntityRecord)
 
 
 def decode_untrusted_event(record: bytes) -> Event:

@@ -74,6 +74,8 @@ def new_event(
     if not isinstance(event_type, str):
         raise _bad_text("type", event_type)
     attributes = {name: value for name, value in optional.items() if value is not None and value != ""}
+    if event_type == "domain.event" and attributes.keys() >= {"domain", "kind"}:
+        event_type = f"domain.{attributes['domain']}.{attributes['kind']}"
     severity = attributes.pop("severity", None) or severity_of(event_type)
     actor_type = attributes.pop("actor_type", "system")
     if "duration_ms" in attributes:

@@ -29,6 +29,10 @@ class IdSequence:
         return bytes_to_ulid(self._last.to_bytes(16))
 
 
+def new_id() -> str:
+    return IdSequence().next()
+
+
 def derive_id(source: str, position: int = 0) -> str:
     """The same ULID for the same arguments. The ids of one source rise with their position."""
     digest = hashlib.sha256(source.encode(errors="surrogatepass")).digest()

@@ -7,5 +7,7 @@ MAX_NESTING = 100
 MAX_PAYLOAD_BYTES = 4 * MIB
 # The largest payload with every id at its limit.
 MAX_EVENT_BYTES = MAX_PAYLOAD_BYTES + 64 * 1024
+# Live state beyond this is not kept, but folded on read.
+MAX_STATE_BYTES = 1 * MIB
 # What the topics accept: the largest event with its stamp or its reason, and Kafka's framing.
 MAX_RECORD_BYTES = 5 * MIB

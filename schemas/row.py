@@ -1,15 +1,14 @@
 """The row as readers get it."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import msgspec
 
 from .chain import Stamped
-from .event import ATTRIBUTES, NO_CHAT, Event, duration_text
-from .payloads import from_json, to_json
+from .event import ATTRIBUTES, DEFAULT_TENANT, NO_CHAT, Event, duration_text
+from .payloads import capture, from_json, to_json
 from .times import to_iso
-from .vocabulary import ActorType, Severity
+from .vocabulary import ActorType, Severity, severity_of
 
 
 class Row(msgspec.Struct, dict=True):
@@ -39,15 +38,37 @@ class Row(msgspec.Struct, dict=True):
     delivery_id: str | None = None
     duration_ms: float | None = None
 
-    @cached_property
+    @property
     def payload(self) -> dict[str, Any]:
-        payload: dict[str, Any] = from_json(self.payload_json)
+        # As `cached_property`, without the lock that makes it slow in Python 3.11.
+        payload: dict[str, Any] | None = self.__dict__.get("_payload")
+        if payload is None:
+            payload = self.__dict__["_payload"] = from_json(self.payload_json)
         return payload
 
     @property
     def created_at(self) -> str:
         """ISO 8601 in UTC, to the microsecond."""
         return to_iso(self.created_at_us)
+
+    @classmethod
+    def of(cls, event_type: str, payload: object = None, sequence_number: int = 1, **fields: Any) -> Self:
+        """A row that comes from no log, such as for testing a projection. It has no hashes."""
+        defaults: dict[str, Any] = {
+            "tenant_id": DEFAULT_TENANT,
+            "chat_id": "chat",
+            "id": str(sequence_number),
+            "created_at_us": 0,
+        }
+        defaults |= {"severity": severity_of(event_type), "actor_type": "system"}
+        return cls(
+            sequence_number=sequence_number,
+            prev_hash=b"",
+            row_hash=b"",
+            event_type=event_type,
+            payload_json=capture(payload),
+            **defaults | fields,
+        )
 
     @classmethod
     def from_stamped(cls, stamped: Stamped) -> Self:

@@ -3,13 +3,14 @@
 from collections.abc import Collection, Mapping
 
 import psycopg
+from confluent_kafka import Message
 
 from ..runtime import Settings, kafka, queries
 from ..runtime.continuity import require_continuity
 from ..runtime.kafka import Partition
 from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError
 from ..runtime.postgres import ROWS_CHANNEL, Database
-from .tables import write_dead_letters, write_rows
+from .tables import Writer, write_dead_letters, write_entities, write_rows
 
 # Compare-and-set: a zombie, or a batch that is delivered again, finds the offset moved and writes nothing.
 _ADVANCE = """
@@ -26,14 +27,14 @@ class PostgresSink:
 
     def __init__(self, settings: Settings) -> None:
         self._writers = {settings.stamped_topic: write_rows, settings.dead_letters_topic: write_dead_letters}
-        self.topics = list(self._writers)
+        self.topics = sorted(self._writers)
         self._database = Database(settings)
         self._admin = kafka.admin(settings)
         self._recorded: dict[str, kafka.Topic] = {}
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
-        self._recorded = queries.recorded_topics(self._database.connection, self.topics)
         stored = queries.sink_offsets(self._database.connection)
+        self._recorded = queries.recorded_topics(self._database.connection, {each.topic for each in stored})
         # Nothing is written to a partition that was added after set-up.
         positions = {partition: stored[partition] for partition in assignment.partitions if partition in stored}
         require_continuity(self._admin, self._recorded, positions)
@@ -66,16 +67,20 @@ class PostgresSink:
         with connection.transaction():
             if connection.execute(_ADVANCE, queries.columns_of(moves)).rowcount != len(moves):
                 raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
-            for topic, write in self._writers.items():
-                records = [record for at, batch in batches.items() if at.topic == topic for record in batch.records]
-                if records:
-                    write(connection, records)
-                    connection.execute(f"NOTIFY {ROWS_CHANNEL}")
+            records: dict[Writer, list[Message]] = {}
+            for partition, batch in batches.items():
+                if batch.records:
+                    records.setdefault(self._writers.get(partition.topic, write_entities), []).extend(batch.records)
+            for write, messages in records.items():
+                write(connection, messages)
+            if records.keys() - {write_entities}:
+                connection.execute(f"NOTIFY {ROWS_CHANNEL}")
 
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
         # An idle sink must notice a restored backup too.
         stored = queries.sink_offsets(self._database.connection)
-        if any(stored[partition] != offset for partition, offset in positions.items()):
+        self.topics = sorted({*self._writers, *(partition.topic for partition in stored)})  # projections come and go
+        if any(stored.get(partition) != offset for partition, offset in positions.items()):
             raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
         return ()
 

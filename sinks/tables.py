@@ -1,6 +1,6 @@
 """How the records of each topic are written to their table."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +9,8 @@ from confluent_kafka import Message
 
 from ..runtime.continuity import decode_or_stop
 from ..runtime.postgres import Connection
-from ..schemas.codec import DEAD_LETTERS, ROWS
+from ..schemas.codec import DEAD_LETTERS, ENTITIES, ROWS
+from ..schemas.entity import EntityRecord
 from ..schemas.event import ATTRIBUTES
 from ..schemas.payloads import queryable
 
@@ -38,6 +39,28 @@ _DEAD_LETTER_COLUMNS = {
     "record": "bytea",
 }
 
+_ENTITY_COLUMNS = {
+    **dict.fromkeys(("generation", "first_sequence_number", "sequence_number"), "int8"),
+    **dict.fromkeys(
+        ("tenant_id", "projection", "chat_id", "key", "status", "state", "state_exact", "deferred"), "text"
+    ),
+}
+# A zombie projector's record can arrive after a later one.
+_KEEP_LATEST = """
+    INSERT INTO turnlog_entities AS stored SELECT * FROM arrived
+    ON CONFLICT (tenant_id, projection, chat_id, key) DO UPDATE
+    SET generation = excluded.generation, first_sequence_number = excluded.first_sequence_number,
+        sequence_number = excluded.sequence_number, status = excluded.status, state = excluded.state,
+        state_exact = excluded.state_exact, deferred = excluded.deferred
+    WHERE (excluded.generation, excluded.sequence_number) >= (stored.generation, stored.sequence_number)
+"""
+_DROP_REMOVED = """
+    DELETE FROM turnlog_entities WHERE state IS NULL AND deferred IS NULL
+    AND (tenant_id, projection, chat_id, key) IN (SELECT tenant_id, projection, chat_id, key FROM arrived)
+"""
+
+Writer = Callable[[Connection, list[Message]], None]
+
 
 def write_rows(connection: Connection, messages: list[Message]) -> None:
     _copy(connection, "harness_event_log", _ROW_COLUMNS, map(_row_values, messages))
@@ -45,6 +68,38 @@ def write_rows(connection: Connection, messages: list[Message]) -> None:
 
 def write_dead_letters(connection: Connection, messages: list[Message]) -> None:
     _copy(connection, "turnlog_dead_letters", _DEAD_LETTER_COLUMNS, map(_dead_letter_values, messages))
+
+
+def write_entities(connection: Connection, messages: list[Message]) -> None:
+    latest: dict[tuple[Any, Any], EntityRecord] = {}
+    for message in messages:
+        record, place = decode_or_stop(ENTITIES, message), (message.topic(), message.key())
+        if place not in latest or record.rank >= latest[place].rank:
+            latest[place] = record
+    connection.execute("CREATE TEMPORARY TABLE IF NOT EXISTS arrived (LIKE turnlog_entities) ON COMMIT DELETE ROWS")
+    _copy(
+        connection, "arrived", _ENTITY_COLUMNS, (_entity_values(topic, record) for (topic, _), record in latest.items())
+    )
+    connection.execute(_KEEP_LATEST)
+    if any(record.is_removed for record in latest.values()):
+        connection.execute(_DROP_REMOVED)
+
+
+def _entity_values(topic: str, record: EntityRecord) -> tuple[Any, ...]:
+    state = queryable(record.state_json)
+    return (
+        record.generation,
+        record.first_sequence_number,
+        record.sequence_number,
+        record.tenant_id,
+        topic.rpartition(".")[2],
+        record.chat_id,
+        record.key,
+        record.status or None,
+        state or None,
+        None if state == record.state_json else record.state_json,
+        record.deferred or None,
+    )
 
 
 def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Iterable[tuple[Any, ...]]) -> None:

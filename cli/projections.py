@@ -1,0 +1,69 @@
+"""The commands for projections."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from ..operations.projections import LiveProjections
+from ..projections.loading import find_projection, load_projections
+from ..runtime import Settings
+from .output import count, print_json, printable
+from .read import open_log, require_chat
+
+
+def state(arguments: Namespace) -> None:
+    with open_log(arguments) as log:
+        require_chat(log, arguments.chat)
+        if arguments.projection:
+            print_json(log.fold(arguments.projection, arguments.chat, until=arguments.at).state)
+        else:
+            print_json(log.hydrate(arguments.chat, until=arguments.at))
+
+
+def query(arguments: Namespace) -> None:
+    with open_log(arguments) as log:
+        for entity in log.entities(arguments.name, chat_id=arguments.chat, status=arguments.status):
+            print_json(
+                {
+                    "chatId": entity.chat_id,
+                    "key": entity.key,
+                    "sequenceNumber": entity.sequence_number,
+                    "state": entity.state,
+                }
+            )
+
+
+def list_projections(arguments: Namespace) -> None:
+    with closing(LiveProjections(Settings.load())) as live:
+        statuses = live.statuses()
+    if not arguments.json:
+        print(f"{'NAME':<24}{'VERSION':>8}{'ENTITIES':>10}{'DEFERRED':>10}  STATE")
+    for each in statuses:
+        condition = "live" if each.is_built else "building"
+        if arguments.json:
+            fields = {name: value for name, value in each._asdict().items() if name != "is_built"}
+            print_json(fields | {"state": condition})
+        else:
+            reason = f"; {each.reason}" if each.reason else ""
+            print(
+                printable(
+                    f"{each.name:<24}{each.version:>8}{each.entities:>10}{each.deferred:>10}  {condition}{reason}"
+                )
+            )
+
+
+def rebuild(arguments: Namespace) -> None:
+    with closing(LiveProjections(Settings.load(), arguments.timeout)) as live:
+        live.rebuild(arguments.name)
+    print(f"rebuilt {arguments.name}")
+
+
+def audit(arguments: Namespace) -> int:
+    settings, differences = Settings.load(), 0
+    named = [find_projection(name, settings.projections) for name in arguments.names]
+    with closing(LiveProjections(settings, arguments.timeout)) as live:
+        for each in live.audit(named or load_projections(settings.projections).values(), arguments.tenant):
+            differences += 1
+            entity = f"tenant {each.tenant_id!r} chat {each.chat_id!r} key {each.key!r}"
+            print(printable(f"{each.projection}: {entity}: {each.problem}"))
+    print(f"{count(differences, 'difference')} in {count(live.chats_audited, 'chat')}")
+    return 1 if differences else 0

@@ -1,0 +1,172 @@
+"""Rebuilding live projections, and auditing them against fresh folds."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import NamedTuple
+
+from ..projections import Fold, Projection, ProjectionError
+from ..projections.definition import WHOLE_CHAT
+from ..readers.entities import StoredEntity, stored_entities
+from ..readers.selection import Selection
+from ..runtime import Settings, generations, kafka, queries
+from ..runtime.lag import committed_offsets
+from ..runtime.loop import group_of
+from ..runtime.postgres import Database
+from ..schemas import Row, TurnlogError
+from ..schemas.entity import status_of
+from ..schemas.event import Chat
+from ..schemas.payloads import to_json
+
+_CHATS_PER_PAGE = 2000
+
+
+class Difference(NamedTuple):
+    projection: str
+    tenant_id: str
+    chat_id: str
+    key: str
+    problem: str
+
+
+class ProjectionStatus(NamedTuple):
+    name: str
+    version: int
+    is_built: bool
+    entities: int
+    deferred: int
+    reason: str | None
+    """Why one of them is deferred."""
+
+
+class LiveProjections:
+    def __init__(self, settings: Settings, timeout_s: float = 120) -> None:
+        self._settings, self._timeout_s = settings, timeout_s
+        self._database = Database(settings)
+        topic = settings.stamped_topic
+        self._partition_count = queries.recorded_topics(self._database.connection, [topic])[topic].partitions
+        self.chats_audited = 0
+
+    def statuses(self) -> list[ProjectionStatus]:
+        query = "SELECT projection, count(*), count(deferred), min(deferred) FROM turnlog_entities GROUP BY 1"
+        counts = {name: rest for name, *rest in self._database.fetch(query)}
+        return [
+            ProjectionStatus(
+                name, each.version, len(each.swept) == self._partition_count, *counts.get(name, (0, 0, None))
+            )
+            for name, each in generations.registrations(self._database.connection).items()
+        ]
+
+    def rebuild(self, name: str) -> None:
+        """Return once Postgres has the new state. The old state stays readable until it is replaced."""
+        if name not in (known := generations.registrations(self._database.connection)):
+            raise ProjectionError(
+                f"no projector runs {name!r}; name its module in TURNLOG_PROJECTIONS and restart the projectors. "
+                f"They run {', '.join(known) or 'nothing yet'}."
+            )
+        generations.start_generation(self._database.connection, name)
+        self.catch_up([name])
+
+    def catch_up(self, names: Collection[str]) -> None:
+        """Wait until the live tables reflect every row that is stamped by now."""
+        settings, admin = self._settings, kafka.admin(self._settings)
+
+        def ends_of(topics: Collection[str]) -> dict[kafka.Partition, int]:
+            return kafka.end_offsets(
+                admin, [kafka.Partition(t, n) for t in topics for n in range(self._partition_count)]
+            )
+
+        def are_built() -> bool:
+            known = generations.registrations(self._database.connection)
+            return all(name in known and len(known[name].swept) == self._partition_count for name in names)
+
+        def reach(offsets: Mapping[kafka.Partition, int], ends: Mapping[kafka.Partition, int]) -> bool:
+            return all(offsets[partition] >= end for partition, end in ends.items())
+
+        self._wait(are_built, f"a projector to build {', '.join(names)}")
+        stamped, group = ends_of([settings.stamped_topic]), group_of(settings, "projector")
+        self._wait(lambda: reach(committed_offsets(admin, group, settings.stamped_topic), stamped), "the projector")
+        written = ends_of([settings.stamped_topic, *map(settings.projection_topic, names)])
+        self._wait(lambda: reach(queries.sink_offsets(self._database.connection), written), "the sink")
+
+    def _wait(self, is_done: Callable[[], bool], awaited: str) -> None:
+        deadline = time.monotonic() + self._timeout_s
+        while not is_done():
+            if time.monotonic() > deadline:
+                raise TurnlogError(f"waited {self._timeout_s:g} s for {awaited}; `turnlog status` shows if it runs")
+            time.sleep(0.1)
+
+    def audit(self, projections: Collection[Projection], tenant_id: str | None = None) -> Iterator[Difference]:
+        """Safe while events arrive: each entity is compared at the sequence number that it has reached."""
+        names = [projection.name for projection in projections]
+        after = tenant_id or "", ""
+        while page := queries.chat_lengths(self._database.connection, after, _CHATS_PER_PAGE):
+            after = max(page)
+            self.catch_up(names)
+            for chat, length in page.items():
+                if tenant_id not in (None, chat[0]):
+                    break
+                yield from self._audit_chat(projections, chat, length)
+                self.chats_audited += 1
+            if tenant_id not in (None, after[0]):
+                break
+        query = """
+            SELECT projection, tenant_id, chat_id, key FROM turnlog_entities AS entity
+            WHERE projection = ANY(%s) AND tenant_id = coalesce(%s, tenant_id) AND NOT EXISTS (
+                SELECT FROM harness_event_log WHERE (tenant_id, chat_id) = (entity.tenant_id, entity.chat_id)
+            )
+        """
+        if orphans := set(self._database.fetch(query, [names, tenant_id])):
+            self.catch_up(names)  # their rows may be on the way
+            for orphan in sorted(orphans.intersection(self._database.fetch(query, [names, tenant_id]))):
+                yield Difference._make((*orphan, "its chat has no rows"))
+
+    def _audit_chat(self, projections: Collection[Projection], chat: Chat, length: int) -> Iterator[Difference]:
+        """The live state must have every row up to `length`, and may have later ones."""
+        selection = Selection(self._database, chat[0])
+        live = {
+            each: {entity.key: entity for entity in stored_entities(selection, each.name, chat[1])}
+            for each in projections
+        }
+        reached = max((entity.sequence_number for entities in live.values() for entity in entities.values()), default=0)
+        if reached > length and reached > selection.last_sequence_number(chat[1]):
+            self.catch_up([])
+        checks = [_Check(projection, entities, length) for projection, entities in live.items()]
+        for row in chain.from_iterable(selection.chat_pages(chat[1], 0, {}, max(length, reached))):
+            for check in checks:
+                check.apply(row)
+        for check in checks:
+            yield from (Difference(check.projection.name, *chat, *found) for found in check.differences())
+
+    def close(self) -> None:
+        self._database.close()
+
+
+class _Check:
+    def __init__(self, projection: Projection, live: dict[str, StoredEntity], length: int) -> None:
+        self.projection = projection
+        self._fold, self._live, self._length = Fold(projection), live, length
+
+    def apply(self, row: Row) -> None:
+        if not self.projection.reads(row.event_type):
+            return
+        # What raises here must be deferred there; a deferred entity has no state to compare.
+        with suppress(ProjectionError):
+            stored = self._live.get(self.projection.key_of(row) or WHOLE_CHAT)
+            if row.sequence_number <= max(self._length, stored.sequence_number if stored else 0):
+                self._fold.apply(row)
+
+    def differences(self) -> Iterator[tuple[str, str]]:
+        for key in sorted(self._live.keys() | self._fold.entities.keys()):
+            stored, folded = self._live.get(key), self._fold.entities.get(key)
+            if stored is None:
+                yield key, "it is missing from the live state"
+            elif stored.state_json is None:
+                continue
+            elif folded is None:
+                yield key, "no row produces it"
+            elif stored.sequence_number != folded.sequence_number:
+                yield key, f"it is at row {stored.sequence_number}, but the fold is at {folded.sequence_number}"
+            elif (stored.state_json, stored.status or "") != (to_json(folded.state), status_of(folded.state)):
+                yield key, f"its state at row {stored.sequence_number} is not the fold's"

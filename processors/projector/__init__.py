@@ -1,0 +1,1 @@
+"""The projector: a Faust app that keeps every projection live."""

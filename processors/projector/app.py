@@ -1,0 +1,179 @@
+"""The Faust app: a table for each projection, one agent, and the upkeep between its batches."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import faust
+import psycopg
+from confluent_kafka import KafkaException
+from faust.types import TP
+
+from ...projections import Projection
+from ...runtime import Settings, generations, kafka
+from ...runtime.kafka import Partition
+from ...runtime.lag import committed_offsets
+from ...runtime.loop import StaleStateError, group_of
+from ...runtime.postgres import DatabaseUnavailableError
+from ...schemas import Row, TurnlogError
+from ...schemas.codec import ROWS
+from ...schemas.limits import MIB
+from . import store, transport
+from .changelogs import Changelogs
+from .live import LiveState, SinkBehindError
+from .sweep import Sweeper
+from .transport import Fetch
+
+_UPKEEP_EVERY_S = 0.5
+_RECONCILE_EVERY_S = 5
+_POSTGRES_AWAY = (psycopg.OperationalError, DatabaseUnavailableError)
+
+log = logging.getLogger(__package__)
+
+
+class _ConsumerOnly(faust.App.BootStrategy):  # type: ignore[misc]
+    # The web server would serve table data on every interface.
+    enable_web = False
+    enable_kafka_producer = False
+
+
+class _App(faust.App):  # type: ignore[misc]
+    BootStrategy = _ConsumerOnly
+
+
+class Projector:
+    """Batches and upkeep never await while they write, so neither they nor a rebalance interleave."""
+
+    def __init__(
+        self, settings: Settings, projections: Mapping[str, Projection], partition_count: int, folder: Path
+    ) -> None:
+        self._settings, self._projections, self._partition_count = settings, projections, partition_count
+        self._group = group_of(settings, "projector")
+        self.app = _App(
+            self._group,
+            broker=[f"{transport.SCHEME}://{address.strip()}" for address in settings.kafka_address().split(",")],
+            broker_credentials=transport.credentials(settings),
+            store=f"{store.SCHEME}://",
+            datadir=folder,
+            key_serializer="raw",
+            value_serializer="raw",
+            web_enabled=False,
+            topic_allow_declare=False,
+            topic_disable_leader=True,
+            table_standby_replicas=0,
+            broker_session_timeout=6,
+            broker_heartbeat_interval=1,
+            broker_request_timeout=90,
+            broker_check_crcs=False,
+            consumer_max_fetch_size=MIB,
+            stream_buffer_maxsize=4,
+            stream_recovery_delay=0,
+            stream_wait_empty=False,
+        )
+        topics = [*map(settings.projection_topic, projections), settings.cursors_topic]
+        self._tables = {topic: self._table(topic) for topic in topics}
+        # Without Faust's acks: it would commit past a batch whose agent has raised.
+        self.app.agent(self.app.topic(settings.stamped_topic, acks=False), name="project")(self._project)
+        self.app.task(self._upkeep)
+        self._admin = kafka.admin(settings)
+        self._changelogs = Changelogs(settings, {topic: table.data for topic, table in self._tables.items()})
+        self._live = LiveState(settings, projections, self._changelogs)
+        self._sweeper = Sweeper(settings, self._live, partition_count)
+        self._generation_id: int | None = None
+        self._positions: dict[int, int] = {}
+        self._committed: dict[int, int] = {}
+
+    def _table(self, topic: str) -> Any:
+        changelog = self.app.topic(topic, partitions=self._partition_count, acks=False, allow_empty=True, maxsize=4)
+        # A buffer of 1 would make Faust follow the changelog for ever.
+        return self.app.Table(topic.replace(".", "-"), changelog_topic=changelog, recovery_buffer_size=2)
+
+    async def _project(self, stream: Any) -> None:
+        with _exit_on_error():
+            async for event in stream.events():
+                message = event.message
+                while message.generation_id == self.app.consumer_generation_id and not self._take(
+                    message.partition, message.value
+                ):
+                    await asyncio.sleep(0.1)
+
+    def _take(self, partition: int, fetch: Fetch) -> bool:
+        """False if it must be tried again."""
+        try:
+            if not self._settle_in():
+                return False
+            position = self._positions.get(partition)
+            if position is None or fetch.next_offset <= position:
+                return True
+            if fetch.first_offset > position:
+                raise StaleStateError(
+                    f"offsets {position} to {fetch.first_offset - 1} of partition {partition} were skipped"
+                )
+            rows = (Row.from_stamped(ROWS.decode(value)) for _, value in fetch.records)
+            self._live.apply(partition, fetch.first_offset, rows)
+        except (SinkBehindError, *_POSTGRES_AWAY):
+            return False
+        self._positions[partition] = fetch.next_offset
+        return True
+
+    def _settle_in(self) -> bool:
+        """After each rebalance, find out where the partitions stand. False while one is under way."""
+        if self.app.rebalancing or not self.app.tables.recovery.completed.is_set():
+            return False
+        if self._generation_id != self.app.consumer_generation_id:
+            topic = self._settings.stamped_topic
+            assigned = [tp.partition for tp in self.app.consumer.assignment() if tp.topic == topic]
+            committed = committed_offsets(self._admin, self._group, topic)
+            owned = {at: committed[at] for n in assigned if (at := Partition(topic, n)).number < self._partition_count}
+            first = kafka.first_offsets(self._admin, owned)
+            if lost := [at.number for at in owned if owned[at] < first[at]]:
+                log.warning("retention has removed unread rows of partitions %s; Postgres will fill the gaps", lost)
+                generations.unmark_swept(self._live.database.connection, self._projections, lost)
+            self._committed = {at.number: offset for at, offset in owned.items()}
+            self._positions = {at.number: max(offset, first[at]) for at, offset in owned.items()}
+            self._changelogs.reconcile(self._positions)
+            self._sweeper.forget()
+            self._sweeper.plan(self._positions)
+            self._generation_id = self.app.consumer_generation_id
+            log.info("projector reads %d partitions", len(owned))
+        return True
+
+    async def _upkeep(self) -> None:
+        reconcile_at = 0.0
+        with _exit_on_error():
+            while not self.app.should_stop:
+                busy = False
+                with suppress(*_POSTGRES_AWAY):
+                    if self._settle_in():
+                        if time.monotonic() >= reconcile_at:
+                            self._changelogs.reconcile(self._positions)
+                            reconcile_at = time.monotonic() + _RECONCILE_EVERY_S
+                        self._sweeper.plan(self._positions)
+                        busy = self._sweeper.step()
+                await self._commit()
+                await asyncio.sleep(0.001 if busy else _UPKEEP_EVERY_S)
+
+    async def _commit(self) -> None:
+        moved = {number: offset for number, offset in self._positions.items() if offset != self._committed[number]}
+        if moved and self._generation_id == self.app.consumer_generation_id and not self.app.rebalancing:
+            committed = self._committed
+            if await self.app.consumer._commit(
+                {TP(self._settings.stamped_topic, n): offset for n, offset in moved.items()}
+            ):
+                committed.update(moved)
+
+
+@contextmanager
+def _exit_on_error() -> Iterator[None]:
+    """Faust would log the error and go on with the next batch. A new process starts from the last commit."""
+    try:
+        yield
+    except Exception as error:
+        expected = isinstance(error, KafkaException | StaleStateError | TurnlogError)
+        log.error("the projector must start again: %s", error, exc_info=not expected)
+        os._exit(1)

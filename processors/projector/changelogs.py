@@ -1,0 +1,69 @@
+"""Writing entities to their topics and then to their stores, and mending what a zombie wrote."""
+
+from collections.abc import Collection, Mapping
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from ...runtime import Settings, kafka
+from ...runtime.kafka import Partition
+from ...runtime.ranges import read_ranges
+from ...schemas.codec import ENTITIES
+from ...schemas.entity import EntityRecord, entity_key
+from .store import EntityStore
+
+_SEND_TIMEOUT_MS = 30_000
+
+
+class Changelogs:
+    """Faust writes its store first and only logs a failed send. Here a store never has what its topic lacks."""
+
+    def __init__(self, settings: Settings, stores: Mapping[str, EntityStore]) -> None:
+        """`stores` is by topic."""
+        self.stores = stores
+        self._settings = settings
+        self._admin = kafka.admin(settings)
+        self._producer = kafka.producer(settings, {"message.timeout.ms": _SEND_TIMEOUT_MS})
+
+    def publish(self, partition: int, records: Mapping[str, Collection[EntityRecord]]) -> None:
+        """Raises KafkaException unless Kafka has confirmed all of them."""
+        values = {
+            topic: {entity_key(each.tenant_id, each.chat_id, each.key): ENTITIES.encode(each) for each in entities}
+            for topic, entities in records.items()
+            if entities
+        }
+        reports: list[tuple[KafkaError | None, Message]] = []
+
+        def report(error: KafkaError | None, message: Message) -> None:
+            reports.append((error, message))
+
+        for topic, by_key in values.items():
+            for key, value in by_key.items():
+                self._producer.produce(topic, value, key, partition, report)
+        self._producer.flush()
+        for error, _ in reports:
+            if error:
+                raise KafkaException(error)
+        ends = {message.topic(): (message.offset() or 0) + 1 for _, message in reports}
+        for topic, by_key in values.items():
+            self.stores[topic].write(partition, by_key, range(ends[topic] - len(by_key), ends[topic]))
+
+    def reconcile(self, partitions: Collection[int]) -> None:
+        """Read what others have written to these partitions, and write again what a stale record has overtaken.
+
+        Otherwise compaction, which keeps the last record of a key, would keep the stale one.
+        """
+        starts = {
+            Partition(topic, number): store.next_offset(number)
+            for topic, store in self.stores.items()
+            for number in partitions
+        }
+        for partition, batch in read_ranges(
+            self._settings, "projector", starts, kafka.end_offsets(self._admin, starts)
+        ):
+            records = [(record.key(), record.value()) for record in batch.records]
+            self.stores[partition.topic].merge(partition.number, records, range(batch.first_offset, batch.next_offset))
+        for topic, number in starts:
+            store = self.stores[topic]
+            if keys := store.overtaken[number]:
+                self.publish(number, {topic: [record for key in keys if (record := store.read(number, key))]})
+                keys.clear()

@@ -1,0 +1,81 @@
+"""Rebuilding: a walk over every chat in Postgres, a few at a time between batches."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from confluent_kafka import murmur2
+
+from ...runtime import Settings, generations, kafka, queries
+from ...runtime.kafka import Partition
+from ...schemas.event import Chat, record_key
+from .live import LiveState
+
+_CHATS_PER_STEP = 200
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Walk:
+    generations: dict[str, int]
+    ends: dict[Partition, int]
+    """Rows that were folded before the walk began lie below these offsets, and it must see them all."""
+    after: Chat = ("", "")
+
+
+class Sweeper:
+    def __init__(self, settings: Settings, live: LiveState, partition_count: int) -> None:
+        self._settings, self._live, self._partition_count = settings, live, partition_count
+        self._admin = kafka.admin(settings)
+        self._walk: _Walk | None = None
+
+    def plan(self, owned: Collection[int]) -> None:
+        """Learn the current generations, and whether a partition is behind them."""
+        connection, projections = self._live.database.connection, self._live.projections
+        known = generations.registrations(connection)
+        if unknown := projections.keys() - known.keys():  # lost with a restored backup
+            generations.register(connection, {name: projections[name].version for name in unknown})
+            known = generations.registrations(connection)
+        running = {
+            name: known[name].generation for name, each in projections.items() if each.version == known[name].version
+        }
+        # Another projector may know a projection or a version that this one does not. It will have to catch up.
+        if missed := [name for name, each in known.items() if name not in running and each.swept.intersection(owned)]:
+            generations.unmark_swept(connection, missed, owned)
+        self._live.generations = running
+        behind = {
+            Partition(self._settings.stamped_topic, n) for n in owned for name in running if n not in known[name].swept
+        }
+        if not behind:
+            self._walk = None
+        elif not self._walk or (self._walk.generations, set(self._walk.ends)) != (running, behind):
+            self._walk = _Walk(running, kafka.end_offsets(self._admin, behind))
+
+    def forget(self) -> None:
+        """Another owner may have had the partitions meanwhile."""
+        self._walk = None
+
+    def step(self) -> bool:
+        """True if there is more to do right now."""
+        if (walk := self._walk) is None:
+            return False
+        connection = self._live.database.connection
+        flushed = queries.sink_offsets(connection, self._settings.stamped_topic)
+        if any(flushed[partition] < end for partition, end in walk.ends.items()):
+            return False
+        page = queries.chat_lengths(connection, walk.after, _CHATS_PER_STEP)
+        by_partition: dict[int, dict[Chat, int]] = defaultdict(dict)
+        for chat, length in page.items():
+            by_partition[murmur2(record_key(*chat), self._partition_count)][chat] = length
+        numbers = [partition.number for partition in walk.ends]
+        for number in by_partition.keys() & numbers:
+            self._live.refresh(number, by_partition[number])
+        if page:
+            walk.after = max(page)
+        else:
+            generations.mark_swept(connection, walk.generations, numbers)
+            log.info("every chat of partitions %s is up to date", sorted(numbers))
+            self._walk = None
+        return bool(page)

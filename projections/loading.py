@@ -1,0 +1,32 @@
+"""Finding users' projections."""
+
+from collections.abc import Iterable
+from importlib import import_module
+
+from .catalog import BUILT_IN
+from .definition import Projection, ProjectionError
+
+
+def load_projections(modules: Iterable[str]) -> dict[str, Projection]:
+    """The built-in ones, and every Projection at the top level of the named modules."""
+    found = {projection.name: projection for projection in BUILT_IN}
+    for module in modules:
+        try:
+            own = [value for value in vars(import_module(module)).values() if isinstance(value, Projection)]
+        except Exception as error:
+            raise ProjectionError(
+                f"cannot import the projections in {module}: {error}; is it on PYTHONPATH?"
+            ) from error
+        if not own:
+            raise ProjectionError(f"the module {module} defines no Projection")
+        for projection in own:
+            if found.setdefault(projection.name, projection) is not projection:
+                raise ProjectionError(f"{module} has a second projection named {projection.name!r}")
+    return found
+
+
+def find_projection(name: str, modules: Iterable[str]) -> Projection:
+    known = load_projections(modules)
+    if name not in known:
+        raise ProjectionError(f"there is no projection {name!r}; there are {', '.join(known)}")
+    return known[name]

@@ -1,0 +1,98 @@
+"""Projections' entities: from the live table, or as they change in a chat."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from itertools import chain
+from typing import Any, NamedTuple
+
+from ..projections import Fold, Projection
+from ..projections.definition import Entity
+from ..runtime.queries import PAGE_ROWS
+from ..schemas import Row
+from ..schemas.entity import DEFERRED_STATUS
+from ..schemas.event import check_id
+from ..schemas.payloads import from_json
+from .selection import Selection, paged
+
+
+class EntityState(NamedTuple):
+    chat_id: str
+    key: str
+    """Empty if the projection has one state for the whole chat."""
+    state: Any
+    sequence_number: int
+    """Of the last row that concerned it."""
+    first_sequence_number: int
+
+    @classmethod
+    def of(cls, chat_id: str, entity: Entity) -> "EntityState":
+        return cls(chat_id, entity.key, entity.state, entity.sequence_number, entity.first_sequence_number)
+
+
+class StoredEntity(NamedTuple):
+    chat_id: str
+    key: str
+    state_json: str | None
+    """None if it is deferred."""
+    sequence_number: int
+    first_sequence_number: int
+    status: str | None
+
+
+def stored_entities(
+    selection: Selection, name: str, chat_id: str | None, status: str | None = None
+) -> Iterator[StoredEntity]:
+    conditions = {"tenant_id": selection.tenant_id, "projection": name, "chat_id": chat_id, "status": status}
+    given = {column: value for column, value in conditions.items() if value is not None}
+    for column, value in given.items():
+        check_id(column, value)
+    query = f"""
+        SELECT chat_id, key, coalesce(state_exact, state::text), sequence_number, first_sequence_number, status
+        FROM turnlog_entities WHERE {" AND ".join(f"{column} = %s" for column in given)} AND (chat_id, key) > (%s, %s)
+        ORDER BY chat_id, key LIMIT {PAGE_ROWS}
+    """
+
+    def fetch_after(last: StoredEntity | None) -> list[StoredEntity]:
+        after = last[:2] if last else ("", "")
+        return [StoredEntity(*values) for values in selection.database.fetch(query, [*given.values(), *after])]
+
+    return chain.from_iterable(paged(fetch_after))
+
+
+def live_entities(
+    selection: Selection, projection: Projection, chat_id: str | None, status: str | None
+) -> Iterator[EntityState]:
+    """Deferred ones are folded from their chat's rows, and come last if there is a `status`."""
+    stored = stored_entities(selection, projection.name, chat_id, status)
+    if status not in (None, DEFERRED_STATUS):
+        stored = chain(stored, stored_entities(selection, projection.name, chat_id, DEFERRED_STATUS))
+    folded_chat, folded = None, Fold(projection)
+    for each in stored:
+        if each.state_json is not None:
+            yield EntityState(each.chat_id, each.key, from_json(each.state_json), *each[3:5])
+            continue
+        if folded_chat != each.chat_id:
+            folded_chat, folded = each.chat_id, Fold(projection)
+            for row in chain.from_iterable(selection.chat_pages(each.chat_id, 0, {})):
+                folded.apply(row)
+        entity = folded.entities.get(each.key)
+        if entity and (status is None or (isinstance(entity.state, dict) and entity.state.get("status") == status)):
+            yield EntityState.of(each.chat_id, entity)
+
+
+class Watch:
+    """Turns a chat's rows, from its first on, into the entities that change after a sequence number."""
+
+    def __init__(self, projection: Projection, chat_id: str, after: int) -> None:
+        self._fold, self._chat_id, self._after = Fold(projection), chat_id, after
+        self._changed: dict[str, Entity] = {}
+
+    def feed(self, rows: list[Row]) -> None:
+        for row in rows:
+            if (entity := self._fold.apply(row)) and row.sequence_number > self._after:
+                self._changed[entity.key] = entity
+
+    def changes(self) -> list[EntityState]:
+        """In the order of their sequence numbers, so that the last one seen is where to resume."""
+        changed, self._changed = sorted(self._changed.values(), key=lambda entity: entity.sequence_number), {}
+        return [EntityState.of(self._chat_id, deepcopy(entity)) for entity in changed]
