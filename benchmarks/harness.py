@@ -75,7 +75,7 @@ def own_cluster(name):
         os.environ.update(before)
 
 
-def wait_until(condition, every_s=0.05, timeout_s=900):
+def wait_until(condition, every_s=0.05, timeout_s=120):
     deadline = time.monotonic() + timeout_s
     while not condition():
         assert time.monotonic() < deadline, "the benchmark is stuck"

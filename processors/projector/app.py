@@ -4,13 +4,14 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import faust
 import psycopg
+from aiokafka.errors import IllegalStateError
 from confluent_kafka import KafkaException
 from faust.types import TP
 
@@ -87,6 +88,7 @@ class Projector:
         self._generation_id: int | None = None
         self._positions: dict[int, int] = {}
         self._committed: dict[int, int] = {}
+        self._to_rewind: set[int] = set()
 
     def _table(self, topic: str) -> Any:
         changelog = self.app.topic(topic, partitions=self._partition_count, acks=False, allow_empty=True, maxsize=4)
@@ -110,10 +112,9 @@ class Projector:
             position = self._positions.get(partition)
             if position is None or fetch.next_offset <= position:
                 return True
-            if fetch.first_offset > position:
-                raise StaleStateError(
-                    f"offsets {position} to {fetch.first_offset - 1} of partition {partition} were skipped"
-                )
+            if fetch.follows > position:  # Faust drops fetches around a rebalance
+                self._to_rewind.add(partition)
+                return True
             rows = (Row.from_stamped(ROWS.decode(value)) for _, value in fetch.records)
             self._live.apply(partition, fetch.first_offset, rows)
         except (SinkBehindError, *_POSTGRES_AWAY):
@@ -136,6 +137,7 @@ class Projector:
                 generations.unmark_swept(self._live.database.connection, self._projections, lost)
             self._committed = {at.number: offset for at, offset in owned.items()}
             self._positions = {at.number: max(offset, first[at]) for at, offset in owned.items()}
+            self._to_rewind = set(self._positions)
             self._changelogs.reconcile(self._positions)
             self._sweeper.forget()
             self._sweeper.plan(self._positions)
@@ -155,17 +157,28 @@ class Projector:
                             reconcile_at = time.monotonic() + _RECONCILE_EVERY_S
                         self._sweeper.plan(self._positions)
                         busy = self._sweeper.step()
+                await self._rewind()
                 await self._commit()
                 await asyncio.sleep(0.001 if busy else _UPKEEP_EVERY_S)
 
+    @property
+    def _is_settled(self) -> bool:
+        return self._generation_id == self.app.consumer_generation_id and not self.app.rebalancing
+
+    def _by_faust_partition(self, numbers: Iterable[int]) -> dict[TP, int]:
+        return {TP(self._settings.stamped_topic, number): self._positions[number] for number in numbers}
+
+    async def _rewind(self) -> None:
+        if self._to_rewind and self._is_settled:
+            positions, self._to_rewind = self._by_faust_partition(self._to_rewind), set()
+            with suppress(IllegalStateError):  # a rebalance has begun, after which all partitions are rewound
+                await self.app.consumer.seek_wait(positions)
+
     async def _commit(self) -> None:
         moved = {number: offset for number, offset in self._positions.items() if offset != self._committed[number]}
-        if moved and self._generation_id == self.app.consumer_generation_id and not self.app.rebalancing:
-            committed = self._committed
-            if await self.app.consumer._commit(
-                {TP(self._settings.stamped_topic, n): offset for n, offset in moved.items()}
-            ):
-                committed.update(moved)
+        committed = self._committed  # a rebalance during the commit replaces it
+        if moved and self._is_settled and await self.app.consumer._commit(self._by_faust_partition(moved)):
+            committed.update(moved)
 
 
 @contextmanager

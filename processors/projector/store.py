@@ -85,7 +85,7 @@ class EntityStore(rocksdb.Store):  # type: ignore[misc]
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
         for event in batch:
             fetch = event.message.value
-            self.merge(event.message.partition, fetch.records, range(fetch.first_offset, fetch.next_offset))
+            self.merge(event.message.partition, fetch.records, range(fetch.follows, fetch.next_offset))
 
 
 STORES.aliases[SCHEME] = f"{__name__}:EntityStore"

@@ -21,12 +21,19 @@ SCHEME = "turnlog"
 class Fetch(bytes):
     """One partition's records between two offsets. As bytes, it passes Faust's raw codec untouched."""
 
+    follows: int
+    """Where the fetch before it ended."""
     first_offset: int
     next_offset: int
     records: list[tuple[bytes, bytes]]
 
 
 class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._handed: dict[Any, int] = {}
+        """Where each partition's last fetch ended. Its position can pass markers between two calls."""
+
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         consumer = super()._create_worker_consumer(transport)
         consumer._isolation_level = "read_committed"
@@ -40,21 +47,26 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
         timeout: float | None = None,
         max_records: int | None = None,
     ) -> dict[Any, list[ConsumerRecord]]:
-        before = _positions(consumer, active_partitions)
         fetched = await super()._fetch_records(consumer, active_partitions, timeout, max_records)
         merged = {}
         for partition, position in _positions(consumer, active_partitions).items():
             records = fetched.get(partition, [])
             fetch = Fetch()
-            fetch.first_offset = min(before.get(partition, position), records[0].offset if records else position)
-            # With no records, the position has moved past transaction markers, which must be committed too.
-            fetch.next_offset = records[-1].offset + 1 if records else position
             fetch.records = [(record.key, record.value) for record in records]
-            if fetch.first_offset < fetch.next_offset:
+            fetch.first_offset = records[0].offset if records else position
+            # With no records, the position may have moved past transaction markers, which must be committed too.
+            fetch.next_offset = records[-1].offset + 1 if records else position
+            fetch.follows = min(self._handed.get(partition, position), fetch.first_offset)
+            self._handed[partition] = fetch.next_offset
+            if fetch.follows < fetch.next_offset:
                 merged[partition] = [
                     ConsumerRecord(*partition, fetch.next_offset - 1, 0, 0, None, fetch, None, 0, 0, ())
                 ]
         return merged
+
+    async def _seek_wait(self, consumer: AIOKafkaConsumer, partitions: dict[Any, int]) -> None:
+        self._handed.update(partitions)
+        await super()._seek_wait(consumer, partitions)
 
     def verify_event_path(self, now: float, tp: Any) -> None:
         """Faust's watchdog expects the commits that it makes itself, and would log false alarms."""
@@ -66,7 +78,18 @@ def _positions(consumer: AIOKafkaConsumer, partitions: Any) -> dict[Any, int]:
     return {each: state.position for each, state in states.items() if each in partitions and state.has_valid_position}
 
 
+class _NoReadOffsets(dict[Any, int]):
+    """Faust drops what lies below the last offset that it has routed, which could undo a seek back."""
+
+    def __getitem__(self, partition: Any) -> Any:
+        return None
+
+
 class _Consumer(driver.Consumer):  # type: ignore[misc]
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._read_offset = _NoReadOffsets()
+
     def _new_consumer_thread(self) -> _ConsumerThread:
         return _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
 

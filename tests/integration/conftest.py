@@ -16,6 +16,7 @@ def stack(tmp_path_factory):
     try:
         stack.run("up", "--detach")
         yield stack
+        assert "Traceback" not in "".join(file.read_text() for file in stack.home.glob("logs/*.log"))
     finally:
         stack.run("down")
 

@@ -21,7 +21,12 @@ from turnlog.schemas.times import to_datetime
 
 SCHEMAS = sorted(file.name.removesuffix(".avsc") for file in (files("turnlog.schemas") / "avro").iterdir())
 # Records with these fingerprints may be in users' topics. A change of shape is a new version, in a new file.
-FINGERPRINTS = {"dead_letter.v1": "11b4cd70937b8dc6", "event.v1": "06dfab9b8a00ec5a", "row.v1": "2dc1bd9f181f6715"}
+FINGERPRINTS = {
+    "entity.v1": "7a24890d8912d641",
+    "dead_letter.v1": "11b4cd70937b8dc6",
+    "event.v1": "06dfab9b8a00ec5a",
+    "row.v1": "2dc1bd9f181f6715",
+}
 
 
 def reference_schema(name):

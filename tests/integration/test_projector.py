@@ -1,0 +1,205 @@
+"""The live projections, against topics and a database that each test has to itself."""
+
+import shutil
+import signal
+import threading
+from contextlib import closing, contextmanager
+
+import pytest
+from confluent_kafka import TopicPartition, murmur2
+from msgspec.structs import replace
+from samples import event
+from stacks import eventually
+
+from turnlog.operations.projections import LiveProjections
+from turnlog.producers import EventLogWriter
+from turnlog.readers import EventLog
+from turnlog.runtime import kafka
+from turnlog.runtime.lag import lag_by_stage
+from turnlog.runtime.ranges import read_ranges
+from turnlog.schemas.chain import Stamped
+from turnlog.schemas.codec import ENTITIES, EVENTS, encode_row
+
+HOME = murmur2(b"default\0c", 2)
+
+OWN_PROJECTIONS = """
+from turnlog.projections import Projection
+
+notes = Projection("notes", int, lambda count, row: count + {step}, ["note"], lambda row: {key}, version={step})
+broken = Projection("broken", dict, lambda state, row: 1 / 0, ["note"])
+"""
+
+
+@pytest.fixture
+def pipeline(cluster):
+    cluster.start("stamper"), cluster.start("sink")
+    return cluster
+
+
+@pytest.fixture
+def writer(cluster):
+    with EventLogWriter(settings=cluster.settings) as writer:
+        yield writer
+
+
+@pytest.fixture
+def log(cluster):
+    with EventLog(settings=cluster.settings) as log:
+        yield log
+
+
+def say(writer, log, *deltas):
+    for delta in deltas:
+        last = writer.write("content.delta", {"messageId": "m", "delta": delta}, chat_id="c")
+    log.wait_for("c", last)
+
+
+def live_content(cluster, log):
+    with closing(LiveProjections(cluster.settings)) as live:
+        live.catch_up(["messages"])
+    return log.live("messages", "c")[0]["content"]
+
+
+def stop(process):
+    process.terminate()
+    assert process.wait(30) == 0
+
+
+def topic_records(cluster, name):
+    partition = kafka.Partition(cluster.settings.projection_topic(name), HOME)
+    ends = kafka.end_offsets(kafka.admin(cluster.settings), [partition])
+    batches = read_ranges(cluster.settings, "test", {partition: 0}, ends)
+    return [ENTITIES.decode(record.value()) for _, batch in batches for record in batch.records]
+
+
+@contextmanager
+def load(writer):
+    done = threading.Event()
+
+    def write():
+        for n in range(60_000):
+            chat, item = f"chat-{n % 23}", str(n // 500)
+            writer.write("content.delta", {"messageId": item, "delta": f"{n} "}, chat_id=chat)
+            writer.write(("tool.started", "tool.retried", "tool.failed")[n % 3], chat_id=chat, tool_call_id=item)
+            if n % 10 == 0 and done.wait(0.02):
+                break
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+    assert writer.flush()
+
+
+def test_the_audit_is_clean_through_every_kind_of_restart(pipeline, writer):
+    def audit_after_assignments(count):
+        eventually(lambda: pipeline.said("projector").count(" reads ") >= count)
+        assert pipeline.run("projections", "audit", "--timeout", 40).stdout == "0 differences in 23 chats\n"
+
+    with load(writer):
+        first = pipeline.start("projector")
+        audit_after_assignments(1)
+        first.kill(), first.wait()
+        first = pipeline.start("projector")
+        audit_after_assignments(2)
+        stop(first)
+        shutil.rmtree(pipeline.home / "projector")
+        first = pipeline.start("projector")
+        audit_after_assignments(3)
+        pipeline.start("projector")
+        audit_after_assignments(5)
+        assert "ERROR" not in pipeline.said("projector")
+        first.send_signal(signal.SIGSTOP)
+        audit_after_assignments(6)
+        first.send_signal(signal.SIGCONT)
+        audit_after_assignments(7)
+    eventually(lambda: not any(lag_by_stage(pipeline.settings).values()))
+    audit_after_assignments(7)
+
+
+def test_rows_of_an_aborted_transaction_are_not_folded(pipeline, writer, log):
+    pipeline.start("projector")
+    say(writer, log, "a")
+    ghost = event(
+        "g", '{"messageId":"m","delta":"ghost"}', tenant_id="default", chat_id="c", event_type="content.delta"
+    )
+    producer = pipeline.producer(**{"transactional.id": pipeline.settings.topic_prefix})
+    producer.init_transactions(30), producer.begin_transaction()
+    producer.produce(
+        pipeline.settings.stamped_topic, encode_row(Stamped(2, b"", b"", None), EVENTS.encode(ghost)), partition=HOME
+    )
+    producer.flush(30), producer.abort_transaction(30)
+    say(writer, log, "b")
+    assert live_content(pipeline, log) == "ab"
+    pipeline.run("projections", "audit")
+
+
+def test_a_zombies_stale_record_is_overtaken_in_the_table_and_the_topic(pipeline, writer, log):
+    pipeline.start("projector")
+    say(writer, log, "a", "b")
+    assert live_content(pipeline, log) == "ab"
+    *earlier, latest = topic_records(pipeline, "messages")
+    stale = replace(latest, sequence_number=1, state_json='{"content":"stale"}')
+    producer = pipeline.producer()
+    producer.produce(pipeline.settings.projection_topic("messages"), ENTITIES.encode(stale), b"default\0c\0m", HOME)
+    assert producer.flush(30) == 0
+    assert live_content(pipeline, log) == "ab"
+    eventually(lambda: topic_records(pipeline, "messages") == [*earlier, latest, stale, latest])
+
+
+def test_postgres_fills_the_gap_that_retention_leaves(pipeline, writer, log):
+    projector = pipeline.start("projector")
+    say(writer, log, "a")
+    assert live_content(pipeline, log) == "a"
+    stop(projector)
+    say(writer, log, "b", "c")
+    eventually(lambda: lag_by_stage(pipeline.settings)["sink"] == 0)
+    admin = kafka.admin(pipeline.settings)
+    for future in admin.delete_records([TopicPartition(pipeline.settings.stamped_topic, HOME, -1)]).values():
+        future.result()
+    pipeline.start("projector")
+    eventually(lambda: log.live("messages", "c")[0]["content"] == "abc")
+    eventually(lambda: lag_by_stage(pipeline.settings)["projector"] == 0)
+
+
+def test_a_users_projections_go_live_are_isolated_and_are_rebuilt(pipeline, writer, log):
+    def deploy(**code):
+        (pipeline.home / "own.py").write_text(OWN_PROJECTIONS.format(**code))
+        pipeline.environment |= {
+            "TURNLOG_PROJECTIONS": "own",
+            "PYTHONPATH": str(pipeline.home),
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        return pipeline.start("projector")
+
+    def notes():
+        pipeline.run("projections", "audit")
+        return [(each["key"], each["state"]) for each in pipeline.json("projections", "query", "notes", "--chat", "c")]
+
+    projector = pipeline.start("projector")
+    writer.write("note", chat_id="c")
+    say(writer, log, "a")
+    assert live_content(pipeline, log) == "a"
+    assert "TURNLOG_PROJECTIONS" in pipeline.run("projections", "rebuild", "notes", status=1).stderr
+    stop(projector)
+    with load(writer):
+        projector = deploy(step=1, key="'old'")
+        assert notes() == [("old", 1)]
+        stop(projector)
+        deploy(step=10, key="'new'")
+        eventually(lambda: ("notes", 10) in pipeline.sql("SELECT name, version FROM turnlog_projections"))
+        log.wait_for("c", writer.write("note", chat_id="c"))
+        assert notes() == [("new", 20)]
+        assert "broken" in pipeline.said("projector")
+        assert "ZeroDivisionError" in pipeline.run("projections", "list").stdout
+
+        pipeline.sql("UPDATE turnlog_entities SET state = '3' WHERE projection = 'notes'")
+        pipeline.sql("DELETE FROM turnlog_entities WHERE projection = 'messages' AND chat_id = 'c'")
+        report = pipeline.run("projections", "audit", status=1).stdout
+        assert "key 'new': its state at row 3 is not the fold's" in report
+        assert "key 'm': it is missing" in report
+        pipeline.run("projections", "rebuild", "notes"), pipeline.run("projections", "rebuild", "messages")
+        assert notes() == [("new", 20)]
