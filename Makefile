@@ -22,13 +22,14 @@ bench: install
 	$(BIN)/python benchmarks/pipeline.py
 	$(BIN)/python benchmarks/folds.py
 	$(BIN)/python benchmarks/projector.py
+	$(BIN)/python benchmarks/reports.py
 
 install: .venv/installed
 
 # A strict editable install links file by file, so a folder that gains or loses one is installed again.
 .venv/installed: $(BIN)/uv pyproject.toml constraints.txt $(shell find $(FOLDERS) -type d ! -name __pycache__)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --group dev \
-		--reinstall-package turnlog --config-settings-package turnlog:editable_mode=strict --editable '.[server]'
+		--reinstall-package turnlog --config-settings-package turnlog:editable_mode=strict --editable '.[server,s3]'
 	touch $@
 
 $(BIN)/uv:
@@ -37,4 +38,4 @@ $(BIN)/uv:
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra server --group dev pyproject.toml --output-file constraints.txt
+		--extra server --extra s3 --group dev pyproject.toml --output-file constraints.txt

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from ..operations.ingest import Ingestion
 from ..producers.importers import ImportOptions
 from ..runtime import Settings
+from ..runtime.artifacts import ArtifactStore
 from ..schemas.event import check_id
 from .output import count, note, print_json, printable
 
@@ -30,12 +31,15 @@ def ingest(arguments: Namespace) -> int:
     for option in ("tenant", "chat"):
         if (value := getattr(arguments, option)) is not None:
             check_id(f"--{option}", value)
-    options = ImportOptions(arguments.tenant, arguments.chat, arguments.timezone)
+    settings = Settings.load()
+    options = ImportOptions(
+        arguments.tenant, arguments.chat, arguments.timezone, lambda *address: ArtifactStore.of(settings).get(*address)
+    )
     # A mistyped name fails here, before anything is stored.
     sizes = [0 if name == "-" else Path(name).stat().st_size for name in names]
     gc.set_threshold(200_000)  # the events in flight are many, and hold no cycles
     with (
-        Ingestion(Settings.load(), _report, arguments.timeout) as ingestion,
+        Ingestion(settings, _report, arguments.timeout) as ingestion,
         tqdm(
             total=sum(sizes) if all(sizes) else None, unit="B", unit_scale=True, leave=False, disable=None
         ) as progress,

@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 from argparse import ArgumentParser, ArgumentTypeError
+from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -10,6 +11,14 @@ def _timezone(name: str) -> ZoneInfo:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
         raise ArgumentTypeError(f"{name!r} is not a time zone such as UTC or Europe/Paris") from None
+
+
+def _moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a date such as 2026-03-14") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _name(text: str) -> str:
@@ -57,6 +66,7 @@ def build_parser() -> ArgumentParser:
     events.add_argument("chat")
     events.add_argument("--type", action="append", dest="types", metavar="T", help="only this type; may be repeated")
     events.add_argument("--after", type=int, default=0, metavar="N", help="start after this sequence number")
+    events.add_argument("--resolve", action="store_true", help="put offloaded values in place of their references")
     events.add_argument("--follow", "-f", action="store_true", help="go on printing events as they are stored")
 
     command("list", "read.list_chats", "list the chats", tenant=True, json=True)
@@ -85,4 +95,24 @@ def build_parser() -> ArgumentParser:
     audit.add_argument("names", nargs="*", metavar="NAME", help="default: all")
     audit.add_argument("--tenant", type=_name, help="default: all tenants")
     audit.add_argument("--timeout", type=float, default=120, metavar="S", help="for the workers to catch up")
+
+    report = command("report", "cost.report", "print a run's tokens and cost by step, as JSON", tenant=True)
+    report.add_argument("run")
+    report.add_argument("--include-subruns", action="store_true", help="add the steps of the runs that it started")
+    costs = command("costs", "cost.costs", "print tokens and cost across runs, one JSON object a line", tenant=True)
+    costs.add_argument("--by", nargs="+", choices=["tenant", "day", "model"], help="default: day model")
+    costs.add_argument("--all-tenants", action="store_true")
+    costs.add_argument("--since", type=_moment, metavar="DATE", help="in UTC, unless it names a zone")
+    costs.add_argument("--before", type=_moment, metavar="DATE")
+    for each in (report, costs):
+        each.add_argument("--table", action="store_true", help="print a table instead")
+        each.add_argument("--prices", metavar="FILE", help="your own prices, which override the built-in ones")
+
+    stored = command("artifacts", "", "list and print a chat's offloaded values").add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+    command("list", "artifacts.list_artifacts", "list them", tenant=True, json=True, under=stored).add_argument("chat")
+    cat = command("cat", "artifacts.cat", "print one, after checking its hash", tenant=True, under=stored)
+    cat.add_argument("chat")
+    cat.add_argument("reference")
     return parser

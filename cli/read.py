@@ -23,13 +23,13 @@ def require_chat(log: EventLog, chat_id: str) -> None:
 
 def events(arguments: Namespace) -> None:
     with open_log(arguments) as log:
-        if arguments.follow:
-            for row in log.tail(arguments.chat, arguments.after, types=arguments.types):
-                print(row.to_json(), flush=True)
-        else:
+        if not arguments.follow:
             require_chat(log, arguments.chat)
-            rows = log.iterate(arguments.chat, arguments.after, types=arguments.types)
-            sys.stdout.writelines(f"{row.to_json()}\n" for row in rows)
+        rows = (log.tail if arguments.follow else log.iterate)(arguments.chat, arguments.after, types=arguments.types)
+        for row in map(log.resolve, rows) if arguments.resolve else rows:
+            sys.stdout.write(f"{row.to_json()}\n")
+            if arguments.follow:
+                sys.stdout.flush()
 
 
 def list_chats(arguments: Namespace) -> None:

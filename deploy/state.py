@@ -1,17 +1,17 @@
 """What the local stack keeps in `stack.json`: its addresses, and which processes are its own."""
 
 import errno
-import os
 import random
 import secrets
 import socket
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
 import msgspec
 import psutil
+
+from ..runtime.files import write_durably
 
 _PORTS = (20_000, 32_000)
 
@@ -39,6 +39,7 @@ class StackState(msgspec.Struct):
     password: str = msgspec.field(default_factory=lambda: secrets.token_hex(24))
     ports: dict[str, int] = {}
     bootstrap_servers: str = ""
+    runs_kafka: bool = False
     database_url: str = ""
     supervisor: ProcessId | None = None
     ready: bool = False
@@ -49,11 +50,7 @@ class StackState(msgspec.Struct):
         return msgspec.json.decode(file.read_bytes(), type=cls) if file.exists() else cls()
 
     def write(self, file: Path) -> None:
-        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:  # private to the user
-            draft.write(msgspec.json.encode(self))
-            draft.flush()
-            os.fsync(draft.fileno())  # it has the only copy of the password
-        Path(draft.name).replace(file)
+        write_durably(file, msgspec.json.encode(self))  # it has the only copy of the password
 
     @property
     def is_running(self) -> bool:

@@ -72,6 +72,7 @@ class Supervisor:
         given, state = self._settings, self._state
         state.choose_ports(["kafka", "controller", "postgres"])
         state.bootstrap_servers = given.bootstrap_servers or f"127.0.0.1:{state.ports['kafka']}"
+        state.runs_kafka = not given.bootstrap_servers
         state.database_url = given.database_url or database_url(state.ports["postgres"], state.password)
         self._save()
         if not given.bootstrap_servers:

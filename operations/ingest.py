@@ -13,13 +13,13 @@ from ..readers.outcomes import find_outcomes
 from ..runtime import Settings
 from ..runtime.postgres import Database, DatabaseUnavailableError
 from ..runtime.queries import recorded_topics
-from ..schemas import Event, TurnlogError
+from ..schemas import Event, InvalidEventError, TurnlogError
 from ..schemas.event import NO_CHAT
 from ..schemas.limits import MIB
 
 _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 2 * MIB
-_CHUNKS_IN_FLIGHT = 30
+_BYTES_IN_FLIGHT = 60 * MIB
 _POLL_S = 0.05
 
 
@@ -68,7 +68,11 @@ class Ingestion:
             line, event = item
             self._sent += 1
             event.attributes["delivery_id"] = f"{self._run_id}.{self._sent:x}"
-            self._writer.send(event)
+            try:
+                self._writer.send(event)
+            except InvalidEventError as error:
+                self._reject(name, line, str(error))
+                continue
             chunk.events[line, self._sent] = event
             chunk.size_bytes += len(event.payload_json)
             if len(chunk.events) >= _CHUNK_EVENTS or chunk.size_bytes >= _CHUNK_BYTES:
@@ -80,7 +84,7 @@ class Ingestion:
         return self.counts
 
     def _new_chunk(self, file_name: str) -> _Chunk:
-        if len(self._in_flight) >= _CHUNKS_IN_FLIGHT:
+        while sum(max(chunk.size_bytes, _CHUNK_BYTES) for chunk in self._in_flight) >= _BYTES_IN_FLIGHT:
             self._settle(self._in_flight.popleft())
         self._in_flight.append(_Chunk(file_name))
         return self._in_flight[-1]

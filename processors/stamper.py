@@ -16,7 +16,7 @@ from ..runtime.ranges import read_ranges
 from ..schemas import Event, InvalidEventError
 from ..schemas.chain import Stamped
 from ..schemas.codec import DEAD_LETTERS, ROWS, decode_untrusted_event, encode_row
-from ..schemas.dead_letter import dead_letter
+from ..schemas.dead_letter import conflict, dead_letter
 from ..schemas.event import Chat, EventKey, check_event, record_key
 from ..schemas.limits import MIB
 from ..schemas.stamping import Head, Stamping, stamp
@@ -166,8 +166,7 @@ class Stamper:
             if isinstance(verdict, Stamped):
                 rows.append((work.keys[event.tenant_id, event.chat_id], encode_row(verdict, message.value() or b"")))
             elif verdict == "conflict":
-                reason = f"the chat already has an event {event.id!r} with another type or payload"
-                self._reject(InvalidEventError(reason, "id_conflict"), event, message, number, outgoing)
+                self._reject(conflict(event), event, message, number, outgoing)
         if rows:
             outgoing[Partition(self._settings.stamped_topic, number)] = rows
         return stamping

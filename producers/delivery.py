@@ -7,24 +7,35 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from ..runtime import Settings, kafka
-from ..schemas import TurnlogError
+from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
+from ..schemas import Event, InvalidEventError, TurnlogError
 from ..schemas.codec import EVENTS
-from ..schemas.limits import MIB
+from ..schemas.event import record_key
+from ..schemas.limits import MAX_PAYLOAD_BYTES, MIB, OFFLOAD_ABOVE_BYTES
+from ..schemas.payloads import size_in_bytes
 
 MAX_QUEUED_BYTES = 512 * MIB
 _CHUNK_BYTES = 8 * MIB
 _LINGER_S = 0.005
+_STORE_RETRY_S = 0.5
+# What a queued event costs in memory apart from its payload.
+_OVERHEAD_BYTES = 300
 
 
 log = logging.getLogger(__name__)
 
-Record = tuple[bytes, bytes, str]
-"""A Kafka key, a value and the event's id."""
+
+class _Queued(NamedTuple):
+    key: bytes
+    record: bytes | Event
+    """An event whose payload is still to be offloaded, which takes I/O."""
+    event_id: str
+    size_bytes: int
 
 
 class DeliveryError(TurnlogError):
@@ -58,8 +69,9 @@ class Delivery:
     def __init__(self, settings: Settings, on_error: Callable[[DeliveryError], object] | None) -> None:
         self._settings, self._on_error = settings, on_error
         self._producer = self._new_producer()
+        self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
         self._changed = threading.Condition(threading.Lock())
-        self._queue: deque[Record] = deque()
+        self._queue: deque[_Queued] = deque()
         self._queued_bytes = 0
         self._settled = 0
         self._delivered = 0
@@ -70,23 +82,32 @@ class Delivery:
         self._thread = threading.Thread(target=self._run, name="turnlog-writer", daemon=True)
         self._thread.start()
 
-    def put(self, record: Record) -> None:
+    def put(self, event: Event) -> None:
+        size_bytes = size_in_bytes(event.payload_json)
+        if size_bytes > MAX_PAYLOAD_BYTES and not self._store:
+            raise InvalidEventError(
+                f"the payload has {size_bytes:,} bytes; above {MAX_PAYLOAD_BYTES:,} it needs an artifact store "
+                "that the readers can reach too: set TURNLOG_ARTIFACT_URL",
+                "too_large",
+            )
+        record = event if self._store and size_bytes > OFFLOAD_ABOVE_BYTES else EVENTS.encode(event)
+        queued = _Queued(record_key(event.tenant_id, event.chat_id), record, event.id, size_bytes + _OVERHEAD_BYTES)
         with self._changed:
             if self._closed:
                 raise TurnlogError("the writer is closed")
             if self._queued_bytes < MAX_QUEUED_BYTES:
-                self._queue.append(record)
-                self._queued_bytes += len(record[1])
+                self._queue.append(queued)
+                self._queued_bytes += queued.size_bytes
                 if len(self._queue) == 1:
                     self._changed.notify_all()
                 return
-        self._fail(record[2], f"{MAX_QUEUED_BYTES // MIB} MiB of events are already waiting for Kafka")
+        self._fail(event.id, f"{MAX_QUEUED_BYTES // MIB} MiB of events are already waiting for Kafka")
 
     def flush(self, timeout: float | None) -> FlushResult:
         with self._changed:
             target = self._settled + len(self._queue)
             self._changed.wait_for(lambda: self._settled >= target or self._closed, timeout)
-            pending = [record[2] for record in islice(self._queue, max(0, target - self._settled))]
+            pending = [queued.event_id for queued in islice(self._queue, max(0, target - self._settled))]
             failed = [self._failed.popleft() for _ in range(len(self._failed))]
             delivered, self._delivered = self._delivered, 0
         problem = failed[-1].reason if failed else (self._problem or "Kafka has not answered yet") if pending else None
@@ -98,8 +119,8 @@ class Delivery:
             self._closed = True
             self._changed.notify_all()
         self._thread.join()
-        for _, _, event_id in self._queue:
-            self._fail(event_id, f"the writer closed before Kafka confirmed it ({result.problem})")
+        for queued in self._queue:
+            self._fail(queued.event_id, f"the writer closed before Kafka confirmed it ({result.problem})")
         return result
 
     def _new_producer(self) -> Producer:
@@ -120,7 +141,7 @@ class Delivery:
                 break
             with self._changed:
                 for _ in chunk:
-                    self._queued_bytes -= len(self._queue.popleft()[1])
+                    self._queued_bytes -= self._queue.popleft().size_bytes
                 self._settled += len(chunk)
                 self._delivered += len(chunk) - self._refused_in_chunk
                 self._refused_in_chunk, self._problem = 0, None
@@ -128,7 +149,7 @@ class Delivery:
         self._producer.purge()
         self._producer.poll(0)
 
-    def _next_chunk(self) -> list[Record]:
+    def _next_chunk(self) -> list[_Queued]:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closed)
         time.sleep(_LINGER_S)
@@ -136,14 +157,16 @@ class Delivery:
         with self._changed:
             for record in () if self._closed else self._queue:
                 chunk.append(record)
-                if (size_bytes := size_bytes + len(record[1])) > _CHUNK_BYTES:
+                if (size_bytes := size_bytes + record.size_bytes) > _CHUNK_BYTES:
                     break
         return chunk
 
-    def _send(self, chunk: list[Record]) -> bool:
+    def _send(self, chunk: list[_Queued]) -> bool:
         """False if the writer was closed first."""
         topic, produce = self._settings.events_topic, self._producer.produce
-        for key, value, event_id in chunk:
+        for key, record, event_id, _ in chunk:
+            if (value := record if isinstance(record, bytes) else self._offload(record)) is None:
+                return False
             try:
                 produce(topic, value, key)
             except KafkaException as error:
@@ -154,6 +177,18 @@ class Delivery:
         if self._refused_in_chunk:
             self._producer = self._new_producer()  # the error may have been fatal to the old one
         return True
+
+    def _offload(self, event: Event) -> bytes | None:
+        """Its artifacts are durable before it is sent, and later events wait behind it. None if closed first."""
+        while self._store and not self._closed:
+            try:
+                return EVENTS.encode(self._store.offload(event))
+            except StoreUnavailableError as error:
+                if self._problem != str(error):
+                    log.warning("events are waiting for %s", error)
+                self._problem = str(error)
+                time.sleep(_STORE_RETRY_S)
+        return None
 
     def _on_refusal(self, error: KafkaError, message: Message) -> None:
         if not self._closed:

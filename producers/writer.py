@@ -5,17 +5,18 @@ import ctypes
 import multiprocessing.util
 import os
 import threading
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Required, Self, TypedDict, Unpack
+from typing import Any, Required, Self, TypedDict, Unpack
 
 from ..runtime import Settings
 from ..schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
-from ..schemas.codec import EVENTS
-from ..schemas.event import DEFAULT_TENANT, check_id, new_event, record_key
+from ..schemas.event import DEFAULT_TENANT, check_id, new_event
 from ..schemas.ids import IdSequence, derive_idempotent_id
+from ..schemas.manifests import MANIFEST_TYPE, hash_of
 from ..schemas.mime import mime_type_of
-from ..schemas.payloads import capture, from_json
+from ..schemas.payloads import capture, check_payload, from_json
 from ..schemas.times import now_us, to_microseconds
 from .delivery import Delivery, DeliveryError, FlushResult
 
@@ -50,29 +51,28 @@ class OptionalFields(TypedDict, total=False):
     manifest_hash: str | None
 
 
-class EventLogWriter:
-    """Queues events and sends them to Kafka in the background. Threads may share one."""
+class Writer(ABC):
+    """Turns calls into checked events, wherever they go from there."""
 
-    def __init__(
-        self,
-        tenant_id: str = DEFAULT_TENANT,
-        *,
-        bootstrap_servers: str | None = None,
-        settings: Settings | None = None,
-        on_error: Callable[[DeliveryError], object] | None = None,
-    ) -> None:
+    def __init__(self, tenant_id: str, manifest: Mapping[str, Any] | None) -> None:
         check_id("tenant_id", tenant_id)
         self.tenant_id = tenant_id
-        self._settings = (settings or Settings.load()).override(bootstrap_servers=bootstrap_servers)
-        self._on_error = on_error
-        self._reset()
-        self._delivery: Delivery | None = Delivery(self._settings, on_error)
-        _open_writers.add(self)
-
-    def _reset(self) -> None:
+        self.manifest: dict[str, Any] | None = None if manifest is None else check_payload(capture(manifest))
+        self._manifest_hashes: dict[str, str] = {}
         self._lock = threading.Lock()
         self._ids = IdSequence()
-        self._delivery = None
+
+    @abstractmethod
+    def send(self, event: Event) -> None:
+        """Queue an event that `new_event` has made."""
+
+    @abstractmethod
+    def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        """Wait until everything written so far is delivered, or for `timeout` seconds."""
+
+    @abstractmethod
+    def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        """Flush, then report each event that is still pending as an error."""
 
     def write(
         self,
@@ -99,13 +99,49 @@ class EventLogWriter:
                 id = self._ids.next()
         created_at_us = now_us() if created_at is None else to_microseconds(created_at)
         tenant_id = self.tenant_id if tenant_id is None else tenant_id
+        if self.manifest is not None and not optional.get("manifest_hash"):
+            if tenant_id not in self._manifest_hashes:
+                self._manifest_hashes[tenant_id] = self.store_manifest(self.manifest, tenant_id)
+            optional["manifest_hash"] = self._manifest_hashes[tenant_id]
         self.send(new_event(tenant_id, chat_id, id, type, created_at_us, payload_json, optional))
         return id
 
+    def store_manifest(self, manifest: Mapping[str, Any], tenant_id: str | None = None) -> str:
+        """Return the hash that rows can carry as their `manifest_hash`. Storing it again changes nothing."""
+        manifest_hash = hash_of(text := capture(manifest))
+        self.send(new_event(tenant_id or self.tenant_id, None, manifest_hash, MANIFEST_TYPE, now_us(), text, {}))
+        return manifest_hash
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class EventLogWriter(Writer):
+    """Queues events and sends them to Kafka in the background. Threads may share one."""
+
+    def __init__(
+        self,
+        tenant_id: str = DEFAULT_TENANT,
+        *,
+        bootstrap_servers: str | None = None,
+        settings: Settings | None = None,
+        manifest: Mapping[str, Any] | None = None,
+        on_error: Callable[[DeliveryError], object] | None = None,
+    ) -> None:
+        super().__init__(tenant_id, manifest)
+        self._settings = (settings or Settings.load()).override(bootstrap_servers=bootstrap_servers)
+        self._on_error = on_error
+        self._delivery: Delivery | None = Delivery(self._settings, on_error)
+        _open_writers.add(self)
+
+    def _reset(self) -> None:
+        self._lock, self._ids, self._delivery = threading.Lock(), IdSequence(), None
+
     def send(self, event: Event) -> None:
-        """Queue an event that `new_event` has made."""
-        delivery = self._delivery or self._restart()
-        delivery.put((record_key(event.tenant_id, event.chat_id), EVENTS.encode(event), event.id))
+        (self._delivery or self._restart()).put(event)
 
     def _restart(self) -> Delivery:
         with self._lock:
@@ -115,21 +151,13 @@ class EventLogWriter:
             return self._delivery
 
     def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        """Wait until Kafka has everything written so far, or for `timeout` seconds."""
         return self._delivery.flush(timeout) if self._delivery else FlushResult(0, [], [], None)
 
     def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        """Flush, then report each event that is still pending as an error."""
         with self._lock:
             _open_writers.discard(self)
             delivery, self._delivery = self._delivery, None
         return delivery.close(timeout) if delivery else FlushResult(0, [], [], None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 _open_writers: set[EventLogWriter] = set()

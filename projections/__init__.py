@@ -6,6 +6,7 @@ from .chat import config, summary, user_cards
 from .definition import Fold, FoldResult, Projection, ProjectionError, fold
 from .lifecycles import create_job_projection, exports, interrupts, jobs, subagents, tool_calls
 from .messages import Content, ContentLedger, messages, replay_content_events
+from .runs import run_state
 from .session import SessionState, hydrate_from_events
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "jobs",
     "messages",
     "replay_content_events",
+    "run_state",
     "subagents",
     "summary",
     "tool_calls",

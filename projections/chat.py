@@ -1,6 +1,7 @@
 """A chat's config, its user cards, and its summary."""
 
 from ..schemas import Row
+from ..schemas.run_events import STATUS_AFTER
 from .definition import Projection
 from .fields import State, as_list, id_in, mapping
 
@@ -26,7 +27,6 @@ user_cards = Projection("user-cards", lambda: None, _first_card, ("canvas.user_c
 _MAX_TYPES = 200
 _MAX_INTERRUPTS = 50
 _interrupt_id = id_in("interruptId")
-_STATUS_AFTER = {"RunStarted": "active", "RunCompleted": "completed", "RunFailed": "failed"}
 
 
 def _empty_summary() -> State:
@@ -51,8 +51,8 @@ def _summarise(state: State, row: Row) -> State:
     counts[counted_as] = counts.get(counted_as, 0) + 1
     if row.event_type.startswith("interrupt."):
         _note_interrupt(state, row)
-    elif status := _STATUS_AFTER.get(row.event_type):
-        state["status"] = status
+    elif status := STATUS_AFTER.get(row.event_type):
+        state["status"] = "active" if status == "running" else status
     return state
 
 

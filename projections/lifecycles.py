@@ -75,17 +75,24 @@ interrupts = _lifecycle(
 )
 
 
+def _retry(state: State) -> None:
+    state["retries"] += 1
+    if state["status"] == "failed":
+        state.update(status=PENDING, error=None, durationMs=None, endedAt=None)
+
+
 def _apply_to_tool_call(state: State, row: Row) -> None:
     state["toolName"] = state["toolName"] or text(row.payload.get("toolName"))
     state["subagentId"] = state["subagentId"] or row.subagent_id
     state["retries"] = state["retries"] or 0
     match _last_word(row):
         case "started":
+            # A retried run starts its failed calls again, under the same ids.
+            if "callKey" in row.payload and state["status"] == "failed":
+                _retry(state)
             _start(state, row, args=row.payload.get("args"))
         case "retried":
-            state["retries"] += 1
-            if state["status"] == "failed":
-                state.update(status=PENDING, error=None, durationMs=None, endedAt=None)
+            _retry(state)
         case ending:
             _end(state, row, "failed" if ending == "failed" else "completed", **_outcome(row))
 
@@ -94,7 +101,13 @@ tool_calls = _lifecycle(
     "tool-calls",
     id_in("toolCallId", "callId", column="tool_call_id"),
     ("toolCallId", "toolName", "args", "result", "error", "durationMs", "retries", "subagentId"),
-    ("tool.started", "tool.completed", "tool.failed", "tool.retried"),
+    (
+        "tool.started",
+        "tool.completed",
+        "tool.failed",
+        "tool.retried",
+        *(f"harness.tool_call.{word}" for word in ("started", "succeeded", "failed")),
+    ),
     _apply_to_tool_call,
 )
 

@@ -5,10 +5,11 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from ..schemas import Row
+from ..schemas.run_events import MODEL_RESPONDED
 from .definition import Fold, Projection
-from .fields import State, as_list, id_in, note_origin, text
+from .fields import State, as_list, id_in, mapping, note_origin, text
 
-_WHOLE_MESSAGES = ("message.added", "message.user", "message.assistant")
+_WHOLE_MESSAGES = ("message.added", "message.user", "message.assistant", MODEL_RESPONDED)
 _OWN_FIELDS = {"messageId", "content", "role", "turnId"}
 _message_id = id_in("messageId")
 _turn_id = id_in("turnId")
@@ -61,6 +62,10 @@ def _reduce(state: State, row: Row) -> State:
 
 def _commit(state: State, row: Row) -> None:
     payload = row.payload
+    if row.event_type == MODEL_RESPONDED:
+        response = mapping(payload.get("response"))
+        payload = {name: payload[name] for name in ("callId", "stepPath", "model") if name in payload}
+        payload |= {"content": response.get("text"), "toolCalls": response.get("toolCalls")}
     by_user = row.event_type == "message.user" or (
         row.event_type == "message.added" and row.actor_type in ("user", "guest")
     )

@@ -34,11 +34,12 @@ class SessionState(msgspec.Struct, rename="camel"):
 
 
 _IN_TURNS = (messages, tool_calls, jobs, interrupts, subagents, exports)
+SESSION_PROJECTIONS = (*_IN_TURNS, user_cards, artifacts, config)
 
 
 def hydrate_from_events(rows: Iterable[Row]) -> SessionState:
     """For any slice of one chat's rows."""
-    folds = {projection: Fold(projection) for projection in (*_IN_TURNS, user_cards, artifacts, config)}
+    folds = {projection: Fold(projection) for projection in SESSION_PROJECTIONS}
     readers: dict[str, list[Fold]] = {}
     last = 0
     for row in rows:

@@ -1,8 +1,9 @@
 """Getting events out."""
 
 from .async_log import AsyncEventLog
+from .chats import EventRejectedError
 from .entities import EntityState
-from .log import EventLog, EventRejectedError
+from .log import EventLog
 from .outcomes import Outcome
 from .selection import ChatExtent, Filters, SessionPage
 from .verify import Damage, Verification

@@ -64,6 +64,12 @@ class AsyncEventLog:
     fold = _awaited(EventLog.fold)
     hydrate = _awaited(EventLog.hydrate)
     live = _awaited(EventLog.live)
+    artifacts = _streamed(EventLog.artifacts)
+    artifact = _awaited(EventLog.artifact)
+    resolve = _awaited(EventLog.resolve)
+    manifest = _awaited(EventLog.manifest)
+    report = _awaited(EventLog.report)
+    costs = _awaited(EventLog.costs)
     verify = _awaited(EventLog.verify)
     close = _awaited(EventLog.close)
 

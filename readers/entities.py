@@ -1,6 +1,6 @@
 """Projections' entities: from the live table, or as they change in a chat."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from itertools import chain
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from ..runtime.queries import PAGE_ROWS
 from ..schemas import Row
 from ..schemas.entity import DEFERRED_STATUS
 from ..schemas.event import check_id
+from ..schemas.offloading import REFERENCE_PREFIX
 from ..schemas.payloads import from_json
 from .selection import Selection, paged
 
@@ -60,20 +61,24 @@ def stored_entities(
 
 
 def live_entities(
-    selection: Selection, projection: Projection, chat_id: str | None, status: str | None
+    selection: Selection,
+    projection: Projection,
+    chat_id: str | None,
+    status: str | None,
+    rows_of: Callable[[str], Iterable[Row]],
 ) -> Iterator[EntityState]:
-    """Deferred ones are folded from their chat's rows, and come last if there is a `status`."""
+    """Those that are deferred, or may hold an artifact's reference, are folded from their chat's resolved rows."""
     stored = stored_entities(selection, projection.name, chat_id, status)
     if status not in (None, DEFERRED_STATUS):
         stored = chain(stored, stored_entities(selection, projection.name, chat_id, DEFERRED_STATUS))
     folded_chat, folded = None, Fold(projection)
     for each in stored:
-        if each.state_json is not None:
+        if each.state_json is not None and REFERENCE_PREFIX not in each.state_json:
             yield EntityState(each.chat_id, each.key, from_json(each.state_json), *each[3:5])
             continue
         if folded_chat != each.chat_id:
             folded_chat, folded = each.chat_id, Fold(projection)
-            for row in chain.from_iterable(selection.chat_pages(each.chat_id, 0, {})):
+            for row in rows_of(each.chat_id):
                 folded.apply(row)
         entity = folded.entities.get(each.key)
         if entity and (status is None or (isinstance(entity.state, dict) and entity.state.get("status") == status)):
@@ -86,9 +91,11 @@ class Watch:
     def __init__(self, projection: Projection, chat_id: str, after: int) -> None:
         self._fold, self._chat_id, self._after = Fold(projection), chat_id, after
         self._changed: dict[str, Entity] = {}
+        self.seen = 0
 
-    def feed(self, rows: list[Row]) -> None:
+    def feed(self, rows: Iterable[Row]) -> None:
         for row in rows:
+            self.seen = row.sequence_number
             if (entity := self._fold.apply(row)) and row.sequence_number > self._after:
                 self._changed[entity.key] = entity
 

@@ -1,32 +1,32 @@
 """The reader: one tenant's view of the log, from Postgres alone."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
+from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Self, Unpack
 
-from ..projections import BUILT_IN, FoldResult, Projection, ProjectionError, SessionState, fold, hydrate_from_events
-from ..projections.loading import find_projection
+from ..projections import BUILT_IN, Projection, ProjectionError
+from ..projections.cost import Dimension
 from ..runtime import Settings
+from ..runtime.artifacts import ArtifactStore
 from ..runtime.postgres import Database
 from ..runtime.queries import PAGE_ROWS
 from ..runtime.wakeups import Wakeups
-from ..schemas import Row, TurnlogError
+from ..schemas import Row
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
+from .artifacts import Artifact, artifacts_of, digest_in
+from .chats import ChatReader, EventRejectedError, PriceFile
+from .costs import Costs, costs_of
 from .dead_letters import dead_letter_pages, latest_dead_letter
 from .entities import EntityState, Watch, live_entities
 from .selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
-from .verify import Verification, verify_chat
+from .verify import Verification, stored_manifest, verify_chat
 from .waiting import Poll, follow
 
 
-class EventRejectedError(TurnlogError):
-    def __init__(self, letter: DeadLetter) -> None:
-        super().__init__(f"event {letter.event_id!r} was rejected: {letter.reason}")
-        self.letter = letter
-
-
-class EventLog:
+class EventLog(ChatReader):
     """Threads may share one. It connects when it is first used."""
 
     def __init__(
@@ -51,11 +51,7 @@ class EventLog:
         types: str | Collection[str] | None = None,
         until: int | None = None,
     ) -> Iterator[Row]:
-        """The chat's rows in order, from sequence number `after` + 1 up to and including `until`."""
         return chain.from_iterable(self._selection.chat_pages(chat_id, after, {"types": types}, until))
-
-    def all_events(self, chat_id: str) -> list[Row]:
-        return list(self.iterate(chat_id))
 
     def query(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> Iterator[Row]:
         """The rows that match, by chat and sequence number."""
@@ -80,19 +76,44 @@ class EventLog:
         return chain.from_iterable(dead_letter_pages(self._database, "" if unattributed else self.tenant_id))
 
     def verify(self, chat_id: str) -> Verification:
-        return verify_chat(self._selection, chat_id)
+        return verify_chat(self._selection, chat_id, self.resolve)
 
-    def fold(self, projection: Projection | str, chat_id: str, *, until: int | None = None) -> FoldResult:
-        return fold(self._projection(projection), self.iterate(chat_id, until=until))
+    @cached_property
+    def _store(self) -> ArtifactStore:
+        return ArtifactStore.of(self.settings)
 
-    def hydrate(self, chat_id: str, *, until: int | None = None) -> SessionState:
-        return hydrate_from_events(self.iterate(chat_id, until=until))
+    def resolve(self, row: Row) -> Row:
+        return self._store.resolve(row) if row.offloaded else row
+
+    def artifacts(self, chat_id: str) -> Iterator[Artifact]:
+        return chain.from_iterable(artifacts_of(row, self._store) for row in self.iterate(chat_id) if row.offloaded)
+
+    def artifact(self, chat_id: str, reference: str) -> bytes:
+        """The JSON text of an offloaded value, checked against its hash."""
+        check_id("chat_id", chat_id)
+        return self._store.get((self.tenant_id, chat_id), digest_in(reference))
+
+    def manifest(self, manifest_hash: str) -> dict[str, Any] | None:
+        row = stored_manifest(self._selection, manifest_hash)
+        return self.resolve(row).payload if row else None
+
+    def costs(
+        self,
+        by: Sequence[Dimension] = ("day", "model"),
+        *,
+        since: datetime | None = None,
+        before: datetime | None = None,
+        prices: PriceFile = None,
+    ) -> Costs:
+        """Across the tenant's runs."""
+        return costs_of([self._selection], by, since, before, prices or self.settings.price_file)
 
     def entities(
         self, projection: Projection | str, *, chat_id: str | None = None, status: str | None = None
     ) -> Iterator[EntityState]:
         """From the live table, across chats."""
-        return live_entities(self._selection, self._live_projection(projection), chat_id, status)
+        found = self._live_projection(projection)
+        return live_entities(self._selection, found, chat_id, status, lambda chat: self._rows_for([found], chat))
 
     def live(self, projection: Projection | str, chat_id: str) -> Any:
         """The state that `fold` gives, as far as the projector has come, without reading the rows."""
@@ -104,9 +125,6 @@ class EventLog:
     ) -> Iterator[EntityState]:
         """Each entity that has changed since row `after`, then each again whenever it changes."""
         return follow(self._wakeups, self._poll_entities(projection, chat_id, after), timeout)
-
-    def _projection(self, projection: Projection | str) -> Projection:
-        return find_projection(projection, self.settings.projections) if isinstance(projection, str) else projection
 
     def _live_projection(self, projection: Projection | str) -> Projection:
         """An empty table must not pass for an empty result."""
@@ -120,7 +138,6 @@ class EventLog:
         return found
 
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        """The event's row, once it is stored. Raises EventRejectedError or TimeoutError."""
         return next(follow(self._wakeups, self._poll_event(chat_id, event_id), timeout))
 
     def tail(
@@ -160,13 +177,11 @@ class EventLog:
         return Poll(poll, f"a new row of chat {chat_id!r}")
 
     def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[EntityState]:
-        watch, seen = Watch(self._projection(projection), chat_id, after), 0
+        found = self._projection(projection)
+        watch = Watch(found, chat_id, after)
 
         def poll() -> list[EntityState]:
-            nonlocal seen
-            for rows in self._selection.chat_pages(chat_id, seen, {}, self.last_sequence_number(chat_id)):
-                watch.feed(rows)
-                seen = rows[-1].sequence_number
+            watch.feed(self._rows_for([found], chat_id, watch.seen, self.last_sequence_number(chat_id)))
             return watch.changes()
 
         return Poll(poll, f"a change in chat {chat_id!r}")

@@ -17,7 +17,7 @@ _WANTED = """
 """
 # The payload is needed only where another delivery stored the row.
 _ROWS = f"""
-    SELECT place, coalesce(sequence_number, 0), event_type,
+    SELECT place, coalesce(sequence_number, 0), event_type, offloaded,
         CASE WHEN delivery_id IS DISTINCT FROM delivery THEN coalesce(payload_exact, payload::text) END
     FROM {_WANTED}, {EVENT_BY_KEY}
 """
@@ -38,10 +38,13 @@ class Outcome(NamedTuple):
 def find_outcomes(database: Database, events: Mapping[K, Event]) -> dict[K, Outcome]:
     """For those of the events whose outcome is known by now."""
     outcomes: dict[K, Outcome] = {}
-    for label, number, event_type, payload_json in _ask(database, _ROWS, events):
+    for label, number, event_type, offloaded, payload_json in _ask(database, _ROWS, events):
         if payload_json is None:
             outcomes[label] = Outcome("stored", number)
-        elif is_resend(events[label], replace(events[label], event_type=event_type, payload_json=payload_json)):
+            continue
+        attributes = {"offloaded": offloaded} if offloaded else {}
+        stored = replace(events[label], event_type=event_type, payload_json=payload_json, attributes=attributes)
+        if is_resend(events[label], stored):
             outcomes[label] = Outcome("duplicate", number)
     others = {label: event for label, event in events.items() if label not in outcomes}
     return outcomes | {label: Outcome("rejected", 0, reason) for label, reason in _ask(database, _LETTERS, others)}

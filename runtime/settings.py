@@ -19,6 +19,8 @@ _VARIABLES = {
     "partitions": int,
     "replication_factor": int,
     "worker_id": str,
+    "artifact_url": str,
+    "price_file": str,
 }
 
 
@@ -40,6 +42,8 @@ class Settings:
     partitions: int | None = None
     replication_factor: int | None = None
     worker_id: str | None = None
+    artifact_url: str | None = None
+    price_file: str | None = None
     projections: Sequence[str] = ()
     """The modules that define a user's own projections."""
     home: Path = field(default_factory=default_home)
@@ -87,6 +91,14 @@ class Settings:
 
     def database_address(self) -> str:
         return self.database_url or self._from_local_stack("database_url")
+
+    def artifact_address(self) -> str | None:
+        """The default folder is for the local Kafka only: elsewhere it would be a copy on one writer's disk."""
+        if self.artifact_url or not self.stack_file.exists():
+            return self.artifact_url
+        stack = json.loads(self.stack_file.read_bytes())
+        is_local = stack.get("runs_kafka") and self.kafka_address() == stack["bootstrap_servers"]
+        return str(self.home / "artifacts") if is_local else None
 
     def _from_local_stack(self, name: str) -> str:
         try:

@@ -42,3 +42,7 @@ def dead_letter(
         len(record),
         record[:MAX_EVENT_BYTES],  # compression lets a record of any size into the events topic
     )
+
+
+def conflict(event: Event) -> InvalidEventError:
+    return InvalidEventError(f"the chat already has an event {event.id!r} with another type or payload", "id_conflict")

@@ -7,8 +7,10 @@ from typing import Any, get_args
 import msgspec
 
 from .errors import InvalidEventError
-from .limits import MAX_ID_BYTES
+from .limits import MAX_ID_BYTES, MAX_OFFLOADED_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES
+from .offloading import Offloaded
 from .payloads import check_payload, content_digest
+from .run_events import records_a_cost
 from .times import EARLIEST_US, LATEST_US
 from .vocabulary import ActorType, Severity, domain_and_kind, severity_of
 
@@ -28,6 +30,7 @@ ATTRIBUTES = (
     "kind",
     "manifest_hash",
     "delivery_id",
+    "offloaded",
     "duration_ms",
 )
 
@@ -78,13 +81,15 @@ def new_event(
         event_type = f"domain.{attributes['domain']}.{attributes['kind']}"
     severity = attributes.pop("severity", None) or severity_of(event_type)
     actor_type = attributes.pop("actor_type", "system")
+    if "offloaded" in attributes:
+        raise InvalidEventError("only the writer itself sets offloaded")
     if "duration_ms" in attributes:
         attributes["duration_ms"] = duration_text(attributes["duration_ms"])
     if plugin := domain_and_kind(event_type):
         attributes["domain"], attributes["kind"] = plugin
     chat_id = NO_CHAT if chat_id is None else chat_id
     event = Event(tenant_id, chat_id, id, event_type, created_at_us, severity, actor_type, attributes, payload_json)
-    check_event(event)
+    check_event(event, MAX_OFFLOADED_PAYLOAD_BYTES)
     return event
 
 
@@ -95,7 +100,7 @@ def duration_text(duration_ms: float) -> str:
     return f"{abs(duration_ms):.3f}".rstrip("0").rstrip(".")
 
 
-def check_event(event: Event) -> None:
+def check_event(event: Event, max_payload_bytes: int = MAX_PAYLOAD_BYTES) -> None:
     """Refuse whatever Postgres could not store, or a reader could not hand back unchanged."""
     check_id("tenant_id", event.tenant_id)
     check_id("id", event.id)
@@ -111,10 +116,16 @@ def check_event(event: Event) -> None:
     for name, value in event.attributes.items():
         if name not in ATTRIBUTES:
             raise InvalidEventError(f"an event has no field {name!r:.60}; put it in the payload")
+        if name == "offloaded":
+            Offloaded.parse(value)
+            continue
         check_id(name, value)
         if name == "duration_ms" and not _DURATION.fullmatch(value):
             raise InvalidEventError(f"duration_ms must be written like 4200 or 12.5, not {value!r:.60}")
-    check_payload(event.payload_json)
+    payload = check_payload(event.payload_json, max_payload_bytes)
+    if ("usage" in payload or "response" in payload) and records_a_cost(event.event_type, payload):
+        reason = "a usage must not hold costUsd: record tokens only, and reports will price them"
+        raise InvalidEventError(reason, "invalid_payload")
 
 
 def is_id(value: object) -> bool:
@@ -139,11 +150,15 @@ def _bad_text(name: str, value: object) -> InvalidEventError:
 
 
 def is_resend(event: Event, earlier: Event) -> bool:
-    """Whether an event says the same as the earlier one with its id."""
-    return event.event_type == earlier.event_type and (
-        event.payload_json == earlier.payload_json
-        or content_digest(event.payload_json) == content_digest(earlier.payload_json)
-    )
+    """Whether an event says the same as the earlier one with its id, whether or not either was offloaded."""
+    if event.event_type != earlier.event_type:
+        return False
+    return event.payload_json == earlier.payload_json or written_digest(event) == written_digest(earlier)
+
+
+def written_digest(event: Event) -> str:
+    offloaded = event.attributes.get("offloaded")
+    return Offloaded.parse(offloaded).content if offloaded else content_digest(event.payload_json)
 
 
 def record_key(tenant_id: str, chat_id: str) -> bytes:

@@ -5,6 +5,11 @@ MAX_ID_BYTES = 512
 # jq 1.6 gives up at 128 nested objects, and a payload is printed inside a few more.
 MAX_NESTING = 100
 MAX_PAYLOAD_BYTES = 4 * MIB
+# With an artifact store, the writer moves large values out of payloads above this size.
+OFFLOAD_ABOVE_BYTES = 256 * 1024
+# 64 MiB of content, with room for the fields around it and for escapes.
+MAX_OFFLOADED_PAYLOAD_BYTES = 96 * MIB
+MAX_OFFLOADED_NOTE_BYTES = 16 * 1024
 # The largest payload with every id at its limit.
 MAX_EVENT_BYTES = MAX_PAYLOAD_BYTES + 64 * 1024
 # Live state beyond this is not kept, but folded on read.

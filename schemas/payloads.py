@@ -92,10 +92,14 @@ def capture(payload: object) -> str:
         raise InvalidEventError(f"the payload has no JSON form: {error}", "invalid_payload") from error
 
 
-def check_payload(text: str) -> None:
-    size = len(text) if text.isascii() else len(text.encode())
-    if size > MAX_PAYLOAD_BYTES:
-        raise InvalidEventError(f"the payload has {size:,} bytes; the limit is {MAX_PAYLOAD_BYTES:,}", "too_large")
+def size_in_bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode())
+
+
+def check_payload(text: str, max_bytes: int = MAX_PAYLOAD_BYTES) -> dict[str, Any]:
+    """Return it parsed."""
+    if (size := size_in_bytes(text)) > max_bytes:
+        raise InvalidEventError(f"the payload has {size:,} bytes; the limit is {max_bytes:,}", "too_large")
     try:
         value = from_json(text)
     except RecursionError:
@@ -106,6 +110,7 @@ def check_payload(text: str) -> None:
         raise InvalidEventError(f"the payload must be an object, not {type(value).__name__}", "invalid_payload")
     if text.count("{") + text.count("[") > MAX_NESTING and _nests_too_deep(value):
         raise _too_deep()
+    return value
 
 
 def _nests_too_deep(value: dict[str, Any]) -> bool:
@@ -128,7 +133,7 @@ def _too_deep() -> InvalidEventError:
 
 def content_digest(text: str) -> str:
     """Equal for payloads that differ only in spacing, escapes or the order of keys."""
-    return hashlib.sha256(json.dumps(from_json(text), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(from_json(text), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 # Escaped backslashes and whole pairs are matched too, so that the scan stays in step with the escapes.

@@ -36,6 +36,7 @@ class Row(msgspec.Struct, dict=True):
     kind: str | None = None
     manifest_hash: str | None = None
     delivery_id: str | None = None
+    offloaded: str | None = None
     duration_ms: float | None = None
 
     @property
@@ -135,6 +136,7 @@ class Row(msgspec.Struct, dict=True):
                 self.kind,
                 self.manifest_hash,
                 self.delivery_id,
+                self.offloaded,
                 None if self.duration_ms is None else msgspec.Raw(duration_text(self.duration_ms)),
             )
         )

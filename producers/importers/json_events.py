@@ -1,14 +1,17 @@
 """Events as JSON objects, in camel or snake case."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from ...schemas import Event, InvalidEventError
-from ...schemas.event import ATTRIBUTES, DEFAULT_TENANT, new_event
+from ...schemas import Event, InvalidEventError, TurnlogError
+from ...schemas.event import ATTRIBUTES, DEFAULT_TENANT, Chat, new_event
 from ...schemas.ids import derive_idempotent_id
+from ...schemas.offloading import join
 from ...schemas.payloads import capture
 from ...schemas.times import now_us
 from ...schemas.vocabulary import domain_and_kind
@@ -24,6 +27,8 @@ class ImportOptions:
     """Overrides the chat that a record names."""
     timezone: tzinfo | None = None
     """For times that name none."""
+    fetch_artifact: Callable[[Chat, str], bytes] | None = None
+    """For rows that `turnlog events` printed with their references."""
 
 
 def _camel(name: str) -> str:
@@ -56,7 +61,17 @@ def event_from_json(record: dict[str, Any], options: ImportOptions, occurrences:
     tenant_id, chat_id = fields.pop("tenant_id", DEFAULT_TENANT), fields.pop("chat_id", None)
     if chat_id is None:
         chat_id = as_text(unknown.get("runId", unknown.get("run_id")))
+    offloaded = fields.pop("offloaded", None)
+    if offloaded is not None and not (isinstance(offloaded, str) and "rowHash" in record and options.fetch_artifact):
+        unknown["offloaded"], offloaded = offloaded, None
     payload_json = capture(_merge(fields.pop("payload", {}), unknown))
+    if offloaded and options.fetch_artifact:
+        try:
+            payload_json = join(
+                payload_json, offloaded, partial(options.fetch_artifact, (str(tenant_id), str(chat_id or "")))
+            )
+        except TurnlogError as error:
+            raise InvalidEventError(f"{error}; export the events with --resolve") from None
     created_at = fields.pop("created_at", None)
     event_id, key = fields.pop("id", None), fields.pop("idempotency_key", None)
     if event_id is None and key is not None:

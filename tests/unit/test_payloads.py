@@ -101,7 +101,7 @@ def test_payloads_at_the_limits_pass():
         json.dumps({"code": "{[" * 1000}),
         '{"a":"' + "x" * (MAX_PAYLOAD_BYTES - 8) + '"}',
     ):
-        assert check_payload(text) is None
+        assert check_payload(text) == json.loads(text)
 
 
 @pytest.mark.parametrize(

@@ -26,9 +26,11 @@ TYPES = sorted({each.replace("*", "shop") for projection in BUILT_IN for each in
 FIELDS = [
     *("messageId", "content", "role", "delta", "keepChars", "reason", "toolName", "args", "result", "error"),
     *("interruptId", "decision", "duration_ms", "parentSubagentId", "exportId", "cardId", "config", "s3_key"),
-    *("mime_type", "consumed_at", "turnId", "jobId"),
+    *("mime_type", "consumed_at", "turnId", "jobId", "stepPath", "attempt", "callId", "response", "groupId"),
+    *("branchId", "artifactRefs", "outputRef", "cycleNumber", "model", "callKey"),
 ]
 few_ids = st.sampled_from(["a", "b", None])
+shaped = st.dictionaries(st.sampled_from(["subRunId", "runId", "usage", "text"]), json_values)
 
 
 @st.composite
@@ -37,7 +39,7 @@ def chats(draw):
     family = draw(st.sampled_from(BUILT_IN)).types
     types = st.sampled_from([each.replace("*", "shop") for each in family]) | st.sampled_from(TYPES)
     usual = st.fixed_dictionaries(dict.fromkeys(FIELDS, few_ids))
-    odd = st.dictionaries(st.sampled_from(FIELDS), json_values, max_size=3)
+    odd = st.dictionaries(st.sampled_from(FIELDS), json_values | shaped, max_size=3)
     drafts = draw(st.lists(st.tuples(types, usual, odd, few_ids), max_size=10))
     return [
         Row.of(event_type, fields | changes, number, tool_call_id=id, job_id=id, subagent_id=id, created_at_us=number)

@@ -1,0 +1,101 @@
+"""What can be read from a chat's rows, wherever they are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..projections import FoldResult, Projection, SessionState, fold, hydrate_from_events, run_state
+from ..projections.cost import Report, build_report
+from ..projections.loading import find_projection
+from ..projections.runs import SUB_RUN_TYPES, UNKNOWN
+from ..projections.session import SESSION_PROJECTIONS
+from ..runtime import Settings
+from ..schemas import Row, TurnlogError
+from ..schemas.dead_letter import DeadLetter
+from ..schemas.event import is_id
+from ..schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
+
+if TYPE_CHECKING:
+    from ..projections.prices import PriceBook
+
+PriceFile = str | PathLike[str] | None
+
+
+class EventRejectedError(TurnlogError):
+    def __init__(self, letter: DeadLetter) -> None:
+        super().__init__(f"event {letter.event_id!r} was rejected: {letter.reason}")
+        self.letter = letter
+
+
+class ChatReader(ABC):
+    tenant_id: str
+    settings: Settings
+
+    @abstractmethod
+    def iterate(
+        self, chat_id: str, after: int = 0, *, types: str | Collection[str] | None = None, until: int | None = None
+    ) -> Iterator[Row]:
+        """The chat's rows in order, from sequence number `after` + 1 up to and including `until`."""
+
+    @abstractmethod
+    def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
+        """The event's row, once it is stored. Raises EventRejectedError or TimeoutError."""
+
+    @abstractmethod
+    def resolve(self, row: Row) -> Row:
+        """The row with its offloaded values back in the payload, each checked against its hash."""
+
+    def all_events(self, chat_id: str) -> list[Row]:
+        return list(self.iterate(chat_id))
+
+    def fold(self, projection: Projection | str, chat_id: str, *, until: int | None = None) -> FoldResult:
+        found = self._projection(projection)
+        return fold(found, self._rows_for([found], chat_id, until=until))
+
+    def hydrate(self, chat_id: str, *, until: int | None = None) -> SessionState:
+        return hydrate_from_events(self._rows_for(SESSION_PROJECTIONS, chat_id, until=until))
+
+    def report(self, run_id: str, *, include_subruns: bool = False, prices: PriceFile = None) -> Report:
+        """What a run's model calls cost. `prices` names a price file, in place of the one in the settings."""
+        changes = self.iterate(run_id, types=STATUS_AFTER)
+        status = [UNKNOWN, *(STATUS_AFTER[row.event_type] for row in changes)][-1]
+        run_ids = self._with_sub_runs(run_id) if include_subruns else [run_id]
+        responses = chain.from_iterable(self.iterate(each, types=MODEL_RESPONDED) for each in run_ids)
+        report = build_report(run_id, status, responses, price_book(prices or self.settings.price_file))
+        report.sub_runs = run_ids[1:]
+        return report
+
+    def _with_sub_runs(self, run_id: str) -> list[str]:
+        found, seen = [run_id], {run_id}
+        for parent in found:
+            for sub_run in fold(run_state, self.iterate(parent, types=SUB_RUN_TYPES)).state["subRuns"]:
+                if not sub_run["inherited"] and is_id(sub_run["runId"]) and sub_run["runId"] not in seen:
+                    seen.add(sub_run["runId"])
+                    found.append(sub_run["runId"])
+        return found
+
+    def _rows_for(
+        self, projections: Collection[Projection], chat_id: str, after: int = 0, until: int | None = None
+    ) -> Iterator[Row]:
+        """Resolved before they are folded: a reference could not be cut short or appended to as its text can."""
+        for row in self.iterate(chat_id, after, until=until):
+            yield (
+                self.resolve(row) if row.offloaded and any(each.reads(row.event_type) for each in projections) else row
+            )
+
+    def _projection(self, projection: Projection | str) -> Projection:
+        return find_projection(projection, self.settings.projections) if isinstance(projection, str) else projection
+
+
+def price_book(file: PriceFile) -> "PriceBook":
+    from ..projections.prices import PriceBook, PriceFileError, parse_price_file  # genai-prices is slow to import
+
+    try:
+        return PriceBook(parse_price_file(Path(file).expanduser().read_text("utf-8-sig")) if file else ())
+    except UnicodeDecodeError:
+        raise PriceFileError(f"the price file {file} is not UTF-8; save it as UTF-8") from None
+    except (PriceFileError, OSError) as error:
+        raise PriceFileError(f"the price file {file}: {error}") from None

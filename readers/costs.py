@@ -1,0 +1,43 @@
+"""Cost across runs."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from datetime import datetime
+from itertools import chain
+
+from ..projections.cost import CostRow, Dimension, group_costs
+from ..runtime import Settings
+from ..runtime.postgres import Database
+from ..schemas.run_events import MODEL_RESPONDED
+from .chats import PriceFile, price_book
+from .selection import Filters, Selection
+
+Costs = dict[tuple[str, ...], CostRow]
+
+
+def costs_of(
+    selections: Iterable[Selection],
+    by: Sequence[Dimension],
+    since: datetime | None,
+    before: datetime | None,
+    prices: PriceFile,
+) -> Costs:
+    filters = Filters(types=MODEL_RESPONDED, since=since, before=before)
+    pages = (page for selection in selections for page in selection.query_pages(filters))
+    return group_costs(chain.from_iterable(pages), by, price_book(prices))
+
+
+def costs_of_all_tenants(
+    settings: Settings,
+    by: Sequence[Dimension],
+    *,
+    since: datetime | None = None,
+    before: datetime | None = None,
+    prices: PriceFile = None,
+) -> Costs:
+    with closing(Database(settings)) as database:
+        tenants = database.fetch(
+            "SELECT DISTINCT tenant_id FROM harness_event_log WHERE event_type = %s", [MODEL_RESPONDED]
+        )
+        selections = (Selection(database, tenant_id) for (tenant_id,) in tenants)
+        return costs_of(selections, by, since, before, prices or settings.price_file)

@@ -1,0 +1,72 @@
+"""A log in memory, for users' unit tests."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from ..producers import FlushResult
+from ..producers.writer import Writer
+from ..readers.chats import ChatReader
+from ..runtime import Settings
+from ..schemas import Event, Row
+from ..schemas.chain import Stamped
+from ..schemas.codec import EVENTS
+from ..schemas.dead_letter import DeadLetter, conflict, dead_letter
+from ..schemas.event import DEFAULT_TENANT, NO_CHAT, Chat, EventKey
+from ..schemas.stamping import Head, stamp
+
+
+class MemoryLog(Writer, ChatReader):
+    """A writer and a reader in one. It checks, numbers, hashes and removes duplicates with the real log's code."""
+
+    def __init__(self, tenant_id: str = DEFAULT_TENANT, *, manifest: Mapping[str, Any] | None = None) -> None:
+        super().__init__(tenant_id, manifest)
+        self.settings = Settings.load()
+        self._stored = threading.Condition()
+        self._heads: dict[Chat, Head] = defaultdict(Head)
+        self._events: dict[EventKey, Event] = {}
+        self._rows: dict[EventKey, Stamped] = {}
+        self._chats: dict[Chat, list[Stamped]] = defaultdict(list)
+        self._letters: list[DeadLetter] = []
+        self._unflushed = 0
+
+    def send(self, event: Event) -> None:
+        with self._stored:
+            [verdict], heads, added = stamp(self._heads, self._events, [event])
+            self._heads |= heads
+            self._events |= added
+            if isinstance(verdict, Stamped):
+                self._rows[event.key] = verdict
+                self._chats[event.key[:2]].append(verdict)
+            elif verdict == "conflict":
+                self._letters.append(dead_letter(conflict(event), event, EVENTS.encode(event), 0, 0))
+            self._unflushed += 1
+            self._stored.notify_all()
+
+    def flush(self, timeout: float | None = None) -> FlushResult:
+        with self._stored:
+            delivered, self._unflushed = self._unflushed, 0
+        return FlushResult(delivered, [], [], None)
+
+    close = flush
+
+    def iterate(
+        self, chat_id: str, after: int = 0, *, types: str | Collection[str] | None = None, until: int | None = None
+    ) -> Iterator[Row]:
+        wanted = [types] if isinstance(types, str) else types
+        rows = self._chats[self.tenant_id, chat_id][max(after, 0) : None if until is None else max(until, 0)]
+        return (Row.from_stamped(row) for row in rows if wanted is None or row.event.event_type in wanted)
+
+    def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
+        key = self.tenant_id, chat_id or NO_CHAT, event_id
+        with self._stored:
+            if not self._stored.wait_for(lambda: key in self._rows, timeout):
+                raise TimeoutError(f"waited {timeout:g} s for event {event_id!r} of chat {chat_id!r}")
+        return Row.from_stamped(self._rows[key])
+
+    def resolve(self, row: Row) -> Row:
+        return row  # nothing is offloaded here
+
+    def dead_letters(self) -> Iterator[DeadLetter]:
+        return (letter for letter in self._letters if letter.tenant_id == self.tenant_id)
