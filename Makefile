@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test check types bench install pins
+.PHONY: demo test check types bench chaos install pins
 
 demo: install
 	$(BIN)/turnlog demo
@@ -23,6 +23,9 @@ bench: install
 	$(BIN)/python benchmarks/folds.py
 	$(BIN)/python benchmarks/projector.py
 	$(BIN)/python benchmarks/reports.py
+
+chaos: install
+	$(BIN)/python tests/chaos/run.py --faults 200 --events 5000000
 
 install: .venv/installed
 

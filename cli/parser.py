@@ -45,9 +45,17 @@ def build_parser() -> ArgumentParser:
     command("demo", "demo.demo", "start the local stack, run a simulated agent and verify its chat", tenant=True)
     up = command("up", "stack.up", "run Kafka, Postgres and the workers on this machine")
     up.add_argument("--detach", "-d", action="store_true", help="return once ready, and leave the stack running")
+    up.add_argument(
+        "--no-workers", dest="workers", action="store_false", help="only Kafka and Postgres, as `repair` needs"
+    )
     command("down", "stack.down", "stop the local stack; its data stays")
     command("status", "stack.status", "show the stack's addresses, processes and lag", json=True)
     command("migrate", "workers.migrate", "create or upgrade the tables and topics")
+    repair = command("repair", "workers.repair", "go on after Kafka has lost records or topics; stop the workers first")
+    repair.add_argument("--yes", action="store_true", required=True, help="accept that what Kafka lost stays lost")
+    spool = command("spool", "", "send the events that writers left on this machine's disk")
+    drain = command("drain", "spool.drain", "send them", under=spool.add_subparsers(required=True, metavar="COMMAND"))
+    drain.add_argument("--timeout", type=float, default=30, metavar="S", help="give up after so long without progress")
     command("run", "workers.run", "run one worker").add_argument("role", choices=["stamper", "sink", "projector"])
 
     ingest = command("ingest", "ingest.ingest", "store events or transcripts from JSON files", tenant=True, json=True)

@@ -14,11 +14,11 @@ def up(arguments: Namespace) -> None:
     settings = Settings.load()
     load_projections(settings.projections)  # a mistake shows here, not only in the projector's log
     if arguments.detach:
-        stack.start_detached(settings)
+        stack.start_detached(settings, workers=arguments.workers)
         print(f"turnlog is up, with its data in {settings.home}; `turnlog down` stops it")
     else:
         ready = f"turnlog is up, with its data in {settings.home}; Ctrl-C stops it"
-        stack.run_in_foreground(settings, lambda: print(ready, flush=True))
+        stack.run_in_foreground(settings, lambda: print(ready, flush=True), workers=arguments.workers)
 
 
 def down(arguments: Namespace) -> None:

@@ -6,6 +6,7 @@ import signal
 import threading
 from argparse import Namespace
 
+from ..operations.repair import repair as run_repair
 from ..processors.stamper import Stamper
 from ..projections.loading import load_projections
 from ..runtime import Settings
@@ -21,6 +22,11 @@ def migrate(arguments: Namespace) -> None:
     run_migrations(settings)
     migrate_projections(settings, load_projections(settings.projections))
     note("the tables and topics are up to date")
+
+
+def repair(arguments: Namespace) -> None:
+    for action in run_repair(Settings.load()):
+        print(action)
 
 
 def run(arguments: Namespace) -> None:

@@ -65,7 +65,10 @@ def check_jars(folder: Path) -> None:
         )
 
 
-def kafka_service(folder: Path, port: int, controller_port: int) -> Service:
+def kafka_service(
+    folder: Path, port: int, controller_port: int, properties: str = "", cluster_id: str | None = None
+) -> Service:
+    """`properties` override the usual ones."""
     folder.mkdir(exist_ok=True)
     (folder / "server.properties").write_text(
         (_FILES / "server.properties").read_text()
@@ -74,6 +77,7 @@ def kafka_service(folder: Path, port: int, controller_port: int) -> Service:
         + f"controller.quorum.voters=1@127.0.0.1:{controller_port}\n"
         # Relative, since a properties file would misread backslashes, commas and non-ASCII in a path.
         + "log.dirs=data\n"
+        + properties
     )
     java: list[str | Path] = [
         find_java(),
@@ -85,7 +89,7 @@ def kafka_service(folder: Path, port: int, controller_port: int) -> Service:
     # Java reads the name of its working folder in the locale's encoding.
     options = {"cwd": folder, "env": os.environ | {"LC_ALL": "C.UTF-8"}}
     if not (folder / "data/meta.properties").exists():
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        cluster_id = cluster_id or base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         run_to_end(
             [
                 *java,

@@ -22,12 +22,12 @@ def is_running(settings: Settings) -> bool:
     return StackState.read(settings.stack_file).is_running
 
 
-def run_in_foreground(settings: Settings, on_ready: Callable[[], None]) -> None:
+def run_in_foreground(settings: Settings, on_ready: Callable[[], None], *, workers: bool) -> None:
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    Supervisor(settings).run(on_ready)
+    Supervisor(settings, workers=workers).run(on_ready)
 
 
-def start_detached(settings: Settings) -> None:
+def start_detached(settings: Settings, *, workers: bool = True) -> None:
     """Return once the stack is ready, passing on what its supervisor says until then."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     log_file = settings.home / "supervisor.log"
@@ -36,7 +36,7 @@ def start_detached(settings: Settings) -> None:
         supervisor = None
         if not is_running(settings):
             supervisor = subprocess.Popen(
-                [*TURNLOG, "up"],
+                [*TURNLOG, "up", *([] if workers else ["--no-workers"])],
                 env=os.environ | {"TURNLOG_HOME": str(settings.home)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

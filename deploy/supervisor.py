@@ -33,8 +33,8 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, *, workers: bool) -> None:
+        self._settings, self._with_workers = settings, workers
         self._state = StackState()
         self._services: list[Service] = []
         self._started_at: dict[str, float] = {}
@@ -80,14 +80,19 @@ class Supervisor:
         if not given.database_url:
             self._add(postgres_service(given.home / "postgres", state.ports["postgres"], state.password))
         self._await_ready()
+        if self._with_workers:
+            self._start_workers()
+        state.ready = True
+        self._save()
+
+    def _start_workers(self) -> None:
+        given, state = self._settings, self._state
         migrate(given if given.bootstrap_servers else given.override(partitions=given.partitions or _LOCAL_PARTITIONS))
         # Stacks on several machines may share a cluster, so the id comes from something that is this one's alone.
         worker_id = given.worker_id or derive_id(state.password)
         environment = os.environ | {"TURNLOG_HOME": str(given.home), "TURNLOG_WORKER_ID": worker_id}
         for role in WORKERS:
             self._add(Service(role, [*TURNLOG, "run", role], options={"env": environment}))
-        state.ready = True
-        self._save()
 
     def _add(self, service: Service) -> None:
         log.info("starting %s", service.name)

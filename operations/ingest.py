@@ -54,7 +54,7 @@ class Ingestion:
         self._on_rejected, self._patience_s = on_rejected, patience_s
         self._database = Database(settings)
         recorded_topics(self._database.connection, [settings.events_topic])  # fail before anything is sent
-        self._writer = EventLogWriter(settings=settings)
+        self._writer = EventLogWriter(settings=settings.override(spool_max_bytes=0))  # the files are the copy
         self._in_flight: deque[_Chunk] = deque()
         self._run_id = secrets.token_urlsafe(9)
         self._sent = 0

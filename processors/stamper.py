@@ -43,7 +43,7 @@ class _Work:
 class Stamper:
     name = "stamper"
 
-    def __init__(self, settings: Settings, *, max_unflushed_bytes: int = 256 * MIB, max_heads: int = 200_000) -> None:
+    def __init__(self, settings: Settings, *, max_unflushed_bytes: int = 64 * MIB, max_heads: int = 200_000) -> None:
         self.topics = [settings.events_topic]
         self._settings = settings
         self._max_unflushed_bytes, self._max_heads = max_unflushed_bytes, max_heads
@@ -182,6 +182,8 @@ class Stamper:
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
         for number, flushed in self._flushed_offsets().items():
             self._overlays[number].release(flushed)
+        if sum(overlay.size_bytes for overlay in self._overlays.values()) <= self._max_unflushed_bytes:
+            return ()
         return [
             Partition(self._settings.events_topic, number)
             for number, overlay in self._overlays.items()

@@ -10,6 +10,9 @@ from ..runtime import Settings, kafka
 from ..runtime.kafka import Partition
 from ..runtime.loop import StaleStateError
 
+# A dead stamper's partitions wait this long, so it is no longer than the session timeout.
+_TRANSACTION_TIMEOUT_MS = 6000
+
 Outgoing = dict[Partition, list[tuple[bytes, bytes]]]
 """Keys and values, by where they go."""
 
@@ -19,7 +22,7 @@ class Transactions:
         self._settings = settings
         self._guarantees = {
             "transactional.id": transactional_id,
-            "transaction.timeout.ms": kafka.TIMEOUT_S * 1000,
+            "transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS,
         }
         self._producer: Producer | None = None
         self._settled = False

@@ -1,7 +1,7 @@
 """Getting events in."""
 
-from .delivery import DeliveryError, FlushResult
 from .recording import record_async_stream, record_stream, record_tool_call, resolve_interrupt
+from .results import DeliveryError, FlushResult
 from .writer import EventLogWriter
 
 __all__ = [

@@ -1,214 +1,249 @@
-"""The queue between `write` and Kafka, and the thread that empties it in order."""
+"""One queue from `write` to Kafka, first in, first out. Its older part may be in the spool."""
 
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from itertools import islice
-from typing import ClassVar, NamedTuple
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
-
-from ..runtime import Settings, kafka
-from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
-from ..schemas import Event, InvalidEventError, TurnlogError
+from ..runtime import Settings
+from ..schemas import Event, TurnlogError
 from ..schemas.codec import EVENTS
-from ..schemas.event import record_key
-from ..schemas.limits import MAX_PAYLOAD_BYTES, MIB, OFFLOAD_ABOVE_BYTES
-from ..schemas.payloads import size_in_bytes
+from ..schemas.limits import MIB
+from .results import DeliveryError, FlushResult
+from .sender import Outgoing, Sender, outgoing_of
+from .spool import Spool
 
 MAX_QUEUED_BYTES = 512 * MIB
+_SPOOL_ABOVE_BYTES = 128 * MIB
 _CHUNK_BYTES = 8 * MIB
+# What a queued event costs in memory apart from its record.
+_OVERHEAD_BYTES = 250
 _LINGER_S = 0.005
-_STORE_RETRY_S = 0.5
-# What a queued event costs in memory apart from its payload.
-_OVERHEAD_BYTES = 300
-
+# Time for at least three retries.
+_SPOOL_AFTER_S = 2
+_SPOOL_EVERY_S = 0.5
+_BACKOFF_S = (0.1, 0.3, 0.8)
+_ADOPT_EVERY_S = 5
+_MAX_REMEMBERED_FAILURES = 100_000
+_IDS_PER_LINE = 100
 
 log = logging.getLogger(__name__)
 
 
-class _Queued(NamedTuple):
-    key: bytes
-    record: bytes | Event
-    """An event whose payload is still to be offloaded, which takes I/O."""
-    event_id: str
-    size_bytes: int
-
-
-class DeliveryError(TurnlogError):
-    """An event that did not reach Kafka and will not be tried again."""
-
-    code: ClassVar[int] = 4001
-
-    def __init__(self, event_id: str, reason: str) -> None:
-        super().__init__(f"error {self.code}: event {event_id} was not delivered: {reason}")
-        self.event_id, self.reason = event_id, reason
-
-
-@dataclass(frozen=True)
-class FlushResult:
-    """What became of the events since the last flush. True if every one was delivered."""
-
-    delivered: int
-    pending: list[str] = field(repr=False)
-    """The ids that Kafka has not confirmed yet. The writer keeps trying."""
-    failed: list[DeliveryError] = field(repr=False)
-    problem: str | None
-    """Why events are pending or have failed."""
-
-    def __bool__(self) -> bool:
-        return not self.pending and not self.failed
-
-
 class Delivery:
-    """Sends a chunk at a time, and takes it off the queue once Kafka has answered for all of it."""
+    """A thread sends a chunk at a time, and takes it off the queue once Kafka has confirmed all of it."""
 
     def __init__(self, settings: Settings, on_error: Callable[[DeliveryError], object] | None) -> None:
-        self._settings, self._on_error = settings, on_error
-        self._producer = self._new_producer()
-        self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
-        self._changed = threading.Condition(threading.Lock())
-        self._queue: deque[_Queued] = deque()
+        self._sender, self._on_error = Sender(settings), on_error
+        self.spool = Spool(settings.spool_folder(), settings.spool_max_bytes)
+        self._may_spool = settings.spool_max_bytes > 0
+        # Both are reentrant, so that a signal handler can flush. Only holders of `_front` take events off the queue.
+        self._front = threading.RLock()
+        self._changed = threading.Condition(threading.RLock())
+        self._queue: deque[Outgoing] = deque()
         self._queued_bytes = 0
-        self._settled = 0
-        self._delivered = 0
-        self._failed: deque[DeliveryError] = deque()
-        self._refused_in_chunk = 0
-        self._problem: str | None = None
-        self._closed = False
+        self._written = self._confirmed = self._reported = self._spooled = 0
+        self._failed: deque[DeliveryError] = deque(maxlen=_MAX_REMEMBERED_FAILURES)
+        self._waiters: deque[tuple[int, Future[bool]]] = deque()
+        self._spool_problem: str | None = None
+        self._spool_at = 0.0
+        self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="turnlog-writer", daemon=True)
         self._thread.start()
 
     def put(self, event: Event) -> None:
-        size_bytes = size_in_bytes(event.payload_json)
-        if size_bytes > MAX_PAYLOAD_BYTES and not self._store:
-            raise InvalidEventError(
-                f"the payload has {size_bytes:,} bytes; above {MAX_PAYLOAD_BYTES:,} it needs an artifact store "
-                "that the readers can reach too: set TURNLOG_ARTIFACT_URL",
-                "too_large",
-            )
-        record = event if self._store and size_bytes > OFFLOAD_ABOVE_BYTES else EVENTS.encode(event)
-        queued = _Queued(record_key(event.tenant_id, event.chat_id), record, event.id, size_bytes + _OVERHEAD_BYTES)
+        outgoing = Outgoing.of(event, EVENTS.encode(event))
+        if outgoing.is_large:
+            self._sender.check_size(event)
         with self._changed:
-            if self._closed:
+            if self._closed.is_set():
                 raise TurnlogError("the writer is closed")
             if self._queued_bytes < MAX_QUEUED_BYTES:
-                self._queue.append(queued)
-                self._queued_bytes += queued.size_bytes
+                self._queue.append(outgoing)
+                self._written += 1
+                self._queued_bytes += len(outgoing.record) + _OVERHEAD_BYTES
                 if len(self._queue) == 1:
                     self._changed.notify_all()
                 return
-        self._fail(event.id, f"{MAX_QUEUED_BYTES // MIB} MiB of events are already waiting for Kafka")
+        self._report([outgoing], f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem}", spooled=False)
+
+    def when_safe(self) -> Future[bool]:
+        """Ends when everything written so far is delivered (True), or else spooled or lost (False)."""
+        future: Future[bool] = Future()
+        future.set_running_or_notify_cancel()
+        with self._changed:
+            self._waiters.append((self._written, future))
+        self._end_waits()
+        return future
 
     def flush(self, timeout: float | None) -> FlushResult:
         with self._changed:
-            target = self._settled + len(self._queue)
-            self._changed.wait_for(lambda: self._settled >= target or self._closed, timeout)
-            pending = [queued.event_id for queued in islice(self._queue, max(0, target - self._settled))]
-            failed = [self._failed.popleft() for _ in range(len(self._failed))]
-            delivered, self._delivered = self._delivered, 0
-        problem = failed[-1].reason if failed else (self._problem or "Kafka has not answered yet") if pending else None
-        return FlushResult(delivered, pending, failed, problem)
+            target = self._written
+            self._changed.notify_all()
+            delivered = self._changed.wait_for(lambda: self._confirmed >= target or self._closed.is_set(), timeout)
+        if not delivered and timeout:
+            self._spill()
+        return self._result(target)
 
     def close(self, timeout: float | None) -> FlushResult:
-        result = self.flush(timeout)
         with self._changed:
-            self._closed = True
+            self._changed.wait_for(lambda: self._confirmed >= self._written, timeout)
+            self._closed.set()
             self._changed.notify_all()
-        self._thread.join()
-        for queued in self._queue:
-            self._fail(queued.event_id, f"the writer closed before Kafka confirmed it ({result.problem})")
-        return result
+        self._thread.join(1)  # it may be stuck in a call to the artifact store
+        with self._front:
+            self._spill()
+            lost = self._take(len(self._queue))
+            self._report(lost, f"the writer closed; {self._problem}", spooled=False)
+            self.spool.release()
+        self._end_waits()
+        return self._result(self._written - len(lost))
 
-    def _new_producer(self) -> Producer:
-        return kafka.producer(
-            self._settings,
-            {
-                # Giving up on one event while later ones go through would reorder a chat.
-                "message.timeout.ms": 0,
-                "delivery.report.only.error": True,
-                "on_delivery": self._on_refusal,
-                "error_cb": self._on_problem,
-            },
-        )
+    @property
+    def _problem(self) -> str:
+        return "; ".join(filter(None, (self._sender.problem or "Kafka has not answered", self._spool_problem)))
+
+    def _result(self, target: int) -> FlushResult:
+        with self._changed:
+            spooled = max(0, min(self._spooled, target - self._confirmed))
+            pending = [each.event_id for each in islice(self._queue, max(0, target - self._confirmed - spooled))]
+            failed = [self._failed.popleft() for _ in range(len(self._failed))]
+            delivered, self._reported = self._confirmed - self._reported, self._confirmed
+        problem = failed[-1].reason if failed else self._problem if spooled or pending else None
+        return FlushResult(delivered, spooled, pending, failed, problem)
 
     def _run(self) -> None:
-        while chunk := self._next_chunk():
-            if not self._send(chunk):
-                break
-            with self._changed:
-                for _ in chunk:
-                    self._queued_bytes -= self._queue.popleft().size_bytes
-                self._settled += len(chunk)
-                self._delivered += len(chunk) - self._refused_in_chunk
-                self._refused_in_chunk, self._problem = 0, None
-                self._changed.notify_all()
-        self._producer.purge()
-        self._producer.poll(0)
-
-    def _next_chunk(self) -> list[_Queued]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._closed)
-        time.sleep(_LINGER_S)
-        chunk, size_bytes = [], 0
-        with self._changed:
-            for record in () if self._closed else self._queue:
-                chunk.append(record)
-                if (size_bytes := size_bytes + record.size_bytes) > _CHUNK_BYTES:
-                    break
-        return chunk
-
-    def _send(self, chunk: list[_Queued]) -> bool:
-        """False if the writer was closed first."""
-        topic, produce = self._settings.events_topic, self._producer.produce
-        for key, record, event_id, _ in chunk:
-            if (value := record if isinstance(record, bytes) else self._offload(record)) is None:
-                return False
+        adopt_at = 0.0
+        while not self._closed.is_set():
             try:
-                produce(topic, value, key)
-            except KafkaException as error:
-                self._refuse(event_id, error.args[0])
-        while self._producer.flush(0.1):
-            if self._closed:
-                return False
-        if self._refused_in_chunk:
-            self._producer = self._new_producer()  # the error may have been fatal to the old one
+                if self._may_spool and time.monotonic() >= adopt_at:
+                    with self._front:
+                        self.spool.adopt()
+                    adopt_at = time.monotonic() + _ADOPT_EVERY_S
+                if not self._send_next():
+                    with self._changed:
+                        self._changed.wait_for(
+                            lambda: self._queue or self.spool.segments or self._closed.is_set(), _ADOPT_EVERY_S
+                        )
+                    time.sleep(_LINGER_S)
+            except Exception:  # this thread is the only way out for the events
+                log.exception("the writer failed to send, and will try again")
+                self._spill()
+                self._closed.wait(_ADOPT_EVERY_S)
+        self._sender.stop()
+
+    def _send_next(self) -> bool:
+        with self._front, self._changed:
+            segment = self.spool.segments[0] if self.spool.segments else None
+            chunk = [] if segment else _first_chunk(self._queue)
+        if segment:
+            chunk = outgoing_of(segment.read())
+            if segment.own_events and not chunk:  # its ids are gone with it
+                self._failed.append(DeliveryError("", f"{segment.own_events} spooled events cannot be read", False))
+                self._reported += segment.own_events
+        elif not chunk:
+            return False
+        if self._send_until_confirmed(chunk):
+            with self._front:
+                if segment and not self._closed.is_set():
+                    self.spool.remove_first()
+                    self._count_confirmed(segment.own_events, segment.own_events)
+                # A chunk that was spooled meanwhile is sent once more from there.
+                elif not segment and self._queue and self._queue[0] is chunk[0]:
+                    self._count_confirmed(len(self._take(len(chunk))), 0)
+            self._end_waits()
         return True
 
-    def _offload(self, event: Event) -> bytes | None:
-        """Its artifacts are durable before it is sent, and later events wait behind it. None if closed first."""
-        while self._store and not self._closed:
+    def _send_until_confirmed(self, chunk: list[Outgoing]) -> bool:
+        self._spool_at, attempt = time.monotonic() + _SPOOL_AFTER_S, 0
+        while not self._sender.send(chunk, self._keep_waiting):
+            if not self._keep_waiting() or self._closed.wait(_BACKOFF_S[min(attempt, len(_BACKOFF_S) - 1)]):
+                return False
+            attempt += 1
+        return True
+
+    def _keep_waiting(self) -> bool:
+        if time.monotonic() >= self._spool_at or self._queued_bytes > _SPOOL_ABOVE_BYTES:
+            self._spill()
+            self._spool_at = time.monotonic() + _SPOOL_EVERY_S
+        return not self._closed.is_set()
+
+    def _spill(self) -> None:
+        """Move everything unconfirmed to the spool. What does not fit stays in memory."""
+        with self._front:
+            left = len(self._queue) if self._may_spool else 0
+            while left > 0:
+                with self._changed:
+                    chunk = _first_chunk(islice(self._queue, left))
+                if not chunk or not self._spool_chunk(chunk):
+                    break
+                left -= len(chunk)
+        self._end_waits()
+
+    def _spool_chunk(self, chunk: list[Outgoing]) -> bool:
+        try:
+            self.spool.append([each.record for each in chunk])
+        except OSError as error:
+            if self._spool_problem is None:
+                log.error("error %d: cannot spool (%s); in memory only: %s", DeliveryError.code, error, _ids(chunk))
+            self._spool_problem = f"the spool cannot be written: {error}"
+            return False
+        self._spool_problem = None
+        with self._changed:
+            self._spooled += len(self._take(len(chunk)))
+        self._report(chunk, self._problem, spooled=True)
+        return True
+
+    def _take(self, count: int) -> list[Outgoing]:
+        with self._changed:
+            taken = [self._queue.popleft() for _ in range(count)]
+            self._queued_bytes -= sum(len(each.record) for each in taken) + count * _OVERHEAD_BYTES
+        return taken
+
+    def _count_confirmed(self, count: int, from_spool: int) -> None:
+        with self._changed:
+            self._confirmed += count
+            self._spooled -= from_spool
+            self._changed.notify_all()
+
+    def _end_waits(self) -> None:
+        ended = []
+        with self._changed:
+            safe = self._written if self._closed.is_set() else self._confirmed + self._spooled
+            while self._waiters and self._waiters[0][0] <= safe:
+                ended.append(self._waiters.popleft())
+        for target, future in ended:
+            future.set_result(target <= self._confirmed)
+
+    def _report(self, events: Sequence[Outgoing], reason: str, *, spooled: bool) -> None:
+        # Each lost event is named in the log. Of those that are safe, a line's worth is enough.
+        for start in range(0, min(len(events), 1) if spooled else len(events), _IDS_PER_LINE):
+            named = events if spooled else events[start : start + _IDS_PER_LINE]
+            level, fate = (logging.WARNING, "spooled") if spooled else (logging.ERROR, "lost")
+            log.log(level, "error %d: not delivered (%s); %s: %s", DeliveryError.code, reason, fate, _ids(named))
+        for each in events if self._on_error or not spooled else ():
+            error = DeliveryError(each.event_id, reason, spooled)
+            if not spooled:
+                self._failed.append(error)
             try:
-                return EVENTS.encode(self._store.offload(event))
-            except StoreUnavailableError as error:
-                if self._problem != str(error):
-                    log.warning("events are waiting for %s", error)
-                self._problem = str(error)
-                time.sleep(_STORE_RETRY_S)
-        return None
-
-    def _on_refusal(self, error: KafkaError, message: Message) -> None:
-        if not self._closed:
-            self._refuse(EVENTS.decode(message.value() or b"").id, error)
-
-    def _refuse(self, event_id: str, error: KafkaError) -> None:
-        self._refused_in_chunk += 1
-        unknown = error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
-        self._fail(event_id, error.str() + ("; run `turnlog migrate`" if unknown else ""))
-
-    def _on_problem(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which says less than the error before it
-            self._problem = error.str()
-
-    def _fail(self, event_id: str, reason: str) -> None:
-        error = DeliveryError(event_id, reason)
-        self._failed.append(error)
-        log.error("%s", error)
-        if self._on_error:
-            try:
-                self._on_error(error)
+                if self._on_error:
+                    self._on_error(error)
             except Exception:
                 log.exception("the writer's on_error callback raised")
+
+
+def _first_chunk(events: Iterable[Outgoing]) -> list[Outgoing]:
+    chunk, size_bytes = [], 0
+    for each in events:
+        chunk.append(each)
+        if (size_bytes := size_bytes + len(each.record)) > _CHUNK_BYTES:
+            break
+    return chunk
+
+
+def _ids(events: Sequence[Outgoing]) -> str:
+    more = f" and {len(events) - _IDS_PER_LINE:,} more" if len(events) > _IDS_PER_LINE else ""
+    return ", ".join(repr(each.event_id) for each in events[:_IDS_PER_LINE]) + more

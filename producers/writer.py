@@ -1,14 +1,15 @@
 """The writer: how Python code adds events to the log."""
 
-import atexit
+import asyncio
 import ctypes
-import multiprocessing.util
-import os
+import inspect
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from datetime import datetime
-from typing import Any, Required, Self, TypedDict, Unpack
+from functools import wraps
+from typing import Any, Required, Self, TypedDict, TypeVar, Unpack, cast
 
 from ..runtime import Settings
 from ..schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
@@ -18,9 +19,13 @@ from ..schemas.manifests import MANIFEST_TYPE, hash_of
 from ..schemas.mime import mime_type_of
 from ..schemas.payloads import capture, check_payload, from_json
 from ..schemas.times import now_us, to_microseconds
-from .delivery import Delivery, DeliveryError, FlushResult
+from . import teardown
+from .delivery import Delivery
+from .results import DeliveryError, FlushResult
 
-DEFAULT_TIMEOUT_S = 30.0
+DEFAULT_TIMEOUT_S = 10.0
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
 class Origin(TypedDict, total=False):
@@ -68,11 +73,11 @@ class Writer(ABC):
 
     @abstractmethod
     def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        """Wait until everything written so far is delivered, or for `timeout` seconds."""
+        """Wait until everything written so far is delivered. After `timeout` seconds, spool the rest."""
 
     @abstractmethod
     def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        """Flush, then report each event that is still pending as an error."""
+        """Flush, and report as lost what can be neither delivered nor spooled."""
 
     def write(
         self,
@@ -112,6 +117,26 @@ class Writer(ABC):
         self.send(new_event(tenant_id or self.tenant_id, None, manifest_hash, MANIFEST_TYPE, now_us(), text, {}))
         return manifest_hash
 
+    async def flush_async(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        return await asyncio.to_thread(self.flush, timeout)
+
+    def flush_after(self, handler: Handler) -> Handler:
+        """Decorate a sync or async handler whose process may be frozen or ended once it returns."""
+
+        async def call_async(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return await handler(*args, **kwargs)
+            finally:
+                await self.flush_async()
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return handler(*args, **kwargs)
+            finally:
+                self.flush()
+
+        return cast(Handler, wraps(handler)(call_async if inspect.iscoroutinefunction(handler) else call))
+
     def __enter__(self) -> Self:
         return self
 
@@ -130,56 +155,45 @@ class EventLogWriter(Writer):
         settings: Settings | None = None,
         manifest: Mapping[str, Any] | None = None,
         on_error: Callable[[DeliveryError], object] | None = None,
+        wait_until: Callable[[Future[bool]], object] | None = None,
     ) -> None:
         super().__init__(tenant_id, manifest)
+        self.wait_until = wait_until
+        """A platform's hook that keeps the process alive. It gets a future for each write."""
         self._settings = (settings or Settings.load()).override(bootstrap_servers=bootstrap_servers)
         self._on_error = on_error
         self._delivery: Delivery | None = Delivery(self._settings, on_error)
-        _open_writers.add(self)
-
-    def _reset(self) -> None:
-        self._lock, self._ids, self._delivery = threading.Lock(), IdSequence(), None
+        teardown.guard(self)
 
     def send(self, event: Event) -> None:
-        (self._delivery or self._restart()).put(event)
+        delivery = self._delivery or self._restart()
+        delivery.put(event)
+        if self.wait_until:
+            self.wait_until(delivery.when_safe())
+
+    def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        return self._delivery.flush(timeout) if self._delivery else FlushResult()
+
+    def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        delivery = self._delivery
+        result = delivery.close(timeout) if delivery else FlushResult()
+        teardown.open_writers.discard(self)  # only now: SIGTERM may come while it closes
+        self._delivery = None
+        return result
+
+    def forget_parent(self) -> None:
+        """After a fork. The parent delivers what was queued; its Kafka client has no threads here."""
+        if self._delivery:
+            self._delivery.spool.release()
+            # Destroying that client would wait for those threads, so it is never freed.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._delivery))
+        self._lock, self._ids, self._delivery = threading.Lock(), IdSequence(), None
 
     def _restart(self) -> Delivery:
         with self._lock:
-            if self not in _open_writers:
+            if self not in teardown.open_writers:
                 raise TurnlogError("the writer is closed")
-            self._delivery = self._delivery or Delivery(self._settings, self._on_error)
+            if self._delivery is None:
+                self._delivery = Delivery(self._settings, self._on_error)
+                teardown.guard(self)
             return self._delivery
-
-    def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        return self._delivery.flush(timeout) if self._delivery else FlushResult(0, [], [], None)
-
-    def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        with self._lock:
-            _open_writers.discard(self)
-            delivery, self._delivery = self._delivery, None
-        return delivery.close(timeout) if delivery else FlushResult(0, [], [], None)
-
-
-_open_writers: set[EventLogWriter] = set()
-
-
-@atexit.register
-def _close_all() -> None:
-    for writer in list(_open_writers):
-        writer.close()
-
-
-def _after_fork() -> None:
-    """The parent delivers what was queued. Its client has no threads here, and would never send."""
-    for writer in _open_writers:
-        # Destroying that client would wait for those threads, so it is never freed.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(writer._delivery))
-        writer._reset()
-    # multiprocessing ends its children without running `atexit`, and clears its own hooks as they start.
-    multiprocessing.util.register_after_fork(
-        _close_all, lambda close: multiprocessing.util.Finalize(None, close, exitpriority=0)
-    )
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -47,7 +47,7 @@ class MemoryLog(Writer, ChatReader):
     def flush(self, timeout: float | None = None) -> FlushResult:
         with self._stored:
             delivered, self._unflushed = self._unflushed, 0
-        return FlushResult(delivered, [], [], None)
+        return FlushResult(delivered)
 
     close = flush
 

@@ -26,13 +26,13 @@ def require_continuity(client: AdminClient, topics: Mapping[str, Topic], offsets
             raise PartitionStoppedError(
                 partition.number,
                 f"offsets {offset} to {first[partition] - 1} of {partition} were deleted before they were "
-                "processed. Restore a copy of Kafka or Postgres that has them.",
+                "processed. Restore a copy of Kafka or Postgres that has them, or run `turnlog repair`.",
             )
         if offset > end[partition]:
             raise PartitionStoppedError(
                 partition.number,
                 f"{partition} ends at offset {end[partition]}, but was processed up to {offset}: Kafka has "
-                "lost its newest records. Bring back the replica that has them.",
+                "lost its newest records. Bring back the replica that has them, or run `turnlog repair`.",
             )
 
 

@@ -7,9 +7,7 @@ from pathlib import Path
 
 def write_durably(file: Path, data: bytes) -> None:
     """Whole or not at all, and private to the user."""
-    new_folders = [folder for folder in file.parents if not folder.exists()]
-    for folder in reversed(new_folders):
-        folder.mkdir(mode=0o700, exist_ok=True)
+    make_private_folder(file.parent)
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
     try:
         with open(descriptor, "wb") as output:  # noqa: PTH123
@@ -19,9 +17,20 @@ def write_durably(file: Path, data: bytes) -> None:
         Path(draft).replace(file)
     finally:
         Path(draft).unlink(missing_ok=True)
-    for entry in (file, *new_folders):
-        descriptor = os.open(entry.parent, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    _sync(file.parent)
+
+
+def make_private_folder(folder: Path, *, exist_ok: bool = True) -> None:
+    """With the folders above it."""
+    if not (exist_ok and folder.is_dir()):
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=exist_ok)
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

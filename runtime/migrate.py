@@ -99,13 +99,28 @@ def _set_up_topics(connection: Connection, settings: Settings, names: list[str],
             )
 
 
+def adopt_topics(connection: Connection, settings: Settings) -> list[str]:
+    """Tie the database to the log's topics as they are now, creating any that is gone. Returns the new ones."""
+    names, client = [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic], kafka.admin(settings)
+    recorded, found = recorded_topics(connection, names), kafka.describe_topics(client, names)
+    partitions = recorded[settings.events_topic].partitions
+    if missing := [name for name in names if name not in found]:
+        found |= _create_topics(client, settings, missing, partitions, _LOG)
+    new = [name for name in names if replaced(recorded[name], found[name])]
+    for name in new:
+        _check_topic(client, found[name], partitions, _LOG["cleanup.policy"])
+        connection.execute("UPDATE turnlog_topics SET topic_id = %s WHERE name = %s", [found[name].topic_id, name])
+    return new
+
+
 def replaced(recorded: kafka.Topic, found: kafka.Topic | None) -> str | None:
     """What to tell the operator if Kafka's topic is not the one that the database knows."""
     if found and found.topic_id == recorded.topic_id:
         return None
     return (
         f"the topic {recorded.name} is not the one that this database was set up with ({recorded.topic_id}): "
-        "it was deleted, or the settings name another cluster. Point turnlog at the original cluster."
+        "it was deleted, or the settings name another cluster. Point turnlog at the original cluster, "
+        "or run `turnlog repair`."
     )
 
 

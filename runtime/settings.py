@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,8 @@ _VARIABLES = {
     "worker_id": str,
     "artifact_url": str,
     "price_file": str,
+    "spool_dir": str,
+    "spool_max_bytes": int,
 }
 
 
@@ -44,6 +47,8 @@ class Settings:
     worker_id: str | None = None
     artifact_url: str | None = None
     price_file: str | None = None
+    spool_dir: str | None = None
+    spool_max_bytes: int = 2**30
     projections: Sequence[str] = ()
     """The modules that define a user's own projections."""
     home: Path = field(default_factory=default_home)
@@ -91,6 +96,13 @@ class Settings:
 
     def database_address(self) -> str:
         return self.database_url or self._from_local_stack("database_url")
+
+    def spool_folder(self) -> Path:
+        """One for each log, so that events never reach another one."""
+        log = f"{self.bootstrap_servers or self.home} {self.topic_prefix}"
+        return (
+            Path(self.spool_dir or self.home / "spool").expanduser().absolute() / sha256(log.encode()).hexdigest()[:16]
+        )
 
     def artifact_address(self) -> str | None:
         """The default folder is for the local Kafka only: elsewhere it would be a copy on one writer's disk."""

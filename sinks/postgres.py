@@ -20,6 +20,12 @@ _ADVANCE = """
     WHERE (stored.topic_id, stored.partition, stored.next_offset)
         = (batch.topic_id, batch.partition, batch.first_offset)
 """
+# A sink that froze in a transaction would hold its partitions' offsets locked for ever.
+_END_FROZEN_SINKS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE (datname, usename, application_name) = (current_database(), current_user, 'turnlog sink')
+        AND wait_event = 'ClientRead' AND xact_start < now() - interval '6 seconds'
+"""
 
 
 class PostgresSink:
@@ -33,6 +39,7 @@ class PostgresSink:
         self._recorded: dict[str, kafka.Topic] = {}
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
+        self._database.connection.execute(_END_FROZEN_SINKS)
         stored = queries.sink_offsets(self._database.connection)
         self._recorded = queries.recorded_topics(self._database.connection, {each.topic for each in stored})
         # Nothing is written to a partition that was added after set-up.
@@ -65,6 +72,7 @@ class PostgresSink:
             for partition, batch in batches.items()
         ]
         with connection.transaction():
+            connection.execute("SET LOCAL application_name = 'turnlog sink'; SET LOCAL lock_timeout = '2s'")
             if connection.execute(_ADVANCE, queries.columns_of(moves)).rowcount != len(moves):
                 raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
             records: dict[Writer, list[Message]] = {}

@@ -14,6 +14,11 @@ for name in [name for name in os.environ if name.startswith("TURNLOG_") and name
     del os.environ[name]
 
 
+@pytest.fixture(autouse=True)
+def no_default_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNLOG_HOME", str(tmp_path / "default home"))
+
+
 @pytest.fixture
 def corpus():
     folder = Path(__file__).parents[2] / "shared/corpus"

@@ -32,7 +32,6 @@ from .transport import Fetch
 
 _UPKEEP_EVERY_S = 0.5
 _RECONCILE_EVERY_S = 5
-_POSTGRES_AWAY = (psycopg.OperationalError, DatabaseUnavailableError)
 
 log = logging.getLogger(__package__)
 
@@ -102,11 +101,11 @@ class Projector:
                 while message.generation_id == self.app.consumer_generation_id and not self._take(
                     message.partition, message.value
                 ):
-                    await asyncio.sleep(0.1)
+                    await asyncio.sleep(0.25)
 
     def _take(self, partition: int, fetch: Fetch) -> bool:
         """False if it must be tried again."""
-        try:
+        with _try_again_later():
             if not self._settle_in():
                 return False
             position = self._positions.get(partition)
@@ -117,10 +116,9 @@ class Projector:
                 return True
             rows = (Row.from_stamped(ROWS.decode(value)) for _, value in fetch.records)
             self._live.apply(partition, fetch.first_offset, rows)
-        except (SinkBehindError, *_POSTGRES_AWAY):
-            return False
-        self._positions[partition] = fetch.next_offset
-        return True
+            self._positions[partition] = fetch.next_offset
+            return True
+        return False
 
     def _settle_in(self) -> bool:
         """After each rebalance, find out where the partitions stand. False while one is under way."""
@@ -150,7 +148,7 @@ class Projector:
         with _exit_on_error():
             while not self.app.should_stop:
                 busy = False
-                with suppress(*_POSTGRES_AWAY):
+                with _try_again_later():
                     if self._settle_in():
                         if time.monotonic() >= reconcile_at:
                             self._changelogs.reconcile(self._positions)
@@ -182,11 +180,24 @@ class Projector:
 
 
 @contextmanager
+def _try_again_later() -> Iterator[None]:
+    """Whatever was written before such an error may be written again."""
+    try:
+        yield
+    except SinkBehindError:
+        pass
+    except (KafkaException, StaleStateError, psycopg.OperationalError, DatabaseUnavailableError) as error:
+        if isinstance(error, KafkaException) and error.args[0].fatal():
+            raise
+        log.warning("the projector will try again: %s", error)
+
+
+@contextmanager
 def _exit_on_error() -> Iterator[None]:
     """Faust would log the error and go on with the next batch. A new process starts from the last commit."""
     try:
         yield
     except Exception as error:
-        expected = isinstance(error, KafkaException | StaleStateError | TurnlogError)
+        expected = isinstance(error, KafkaException | TurnlogError)
         log.error("the projector must start again: %s", error, exc_info=not expected)
         os._exit(1)

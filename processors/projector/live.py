@@ -54,7 +54,7 @@ class LiveState:
             seen, seen_by = (cursor.sequence_number, from_json(cursor.state_json)) if cursor else (0, {})
             last = rows[-1].sequence_number if rows else before
             rebuilt = [name for name, number in self.generations.items() if seen_by.get(name, 0) < number]
-            if last <= seen and not (rebuilt and not rows):
+            if last <= seen and not rebuilt:
                 continue
             missed: Iterable[Row] = ()
             if (after := 0 if rebuilt else seen) < before:

@@ -23,17 +23,18 @@ _STOP_TIMEOUT_S = 8
 def run_projector(settings: Settings) -> None:
     projections = load_projections(settings.projections)
     with connect(settings) as connection:
-        stamped = queries.recorded_topics(connection, [settings.stamped_topic])[settings.stamped_topic]
+        queries.recorded_topics(connection, [settings.stamped_topic])  # `migrate` comes first
         migrate_projections(settings, projections)
+        cursors = queries.recorded_topics(connection, [settings.cursors_topic])[settings.cursors_topic]
         generations.register(connection, {name: projection.version for name, projection in projections.items()})
     # Each table and partition keeps a few files open.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536) if most_files > 0 else 10240, most_files))
-    logging.getLogger("aiokafka").setLevel(logging.ERROR)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs ten errors a second while Kafka is away
     # Faust narrates each step under the name of the module that subclasses it.
     for module in ("app", "store", "transport"):
         logging.getLogger(f"{__package__}.{module}").setLevel(logging.WARNING)
-    asyncio.run(_serve(settings, projections, stamped.partitions, _claim_folder(settings, stamped.topic_id)))
+    asyncio.run(_serve(settings, projections, cursors.partitions, _claim_folder(settings, cursors.topic_id)))
 
 
 async def _serve(settings: Settings, projections: dict[str, Projection], partition_count: int, folder: Path) -> None:

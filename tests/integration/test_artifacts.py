@@ -112,7 +112,7 @@ def test_events_wait_for_an_s3_store(stack, tenant, monkeypatch):
             waiting = eventually(
                 lambda: (result := writer.flush(0.2)).problem.startswith("the artifact store") and [result]
             )
-            assert waiting[0].pending == ids
+            assert (waiting[0].delivered, waiting[0].spooled) == (0, 2)
             boto3.client("s3").create_bucket(Bucket="bucket")
             assert log.wait_for("c", ids[1]).sequence_number == 2
             assert log.resolve(next(log.iterate("c"))).payload == {"text": LARGE}

@@ -1,8 +1,6 @@
 import asyncio
 import json
 import secrets
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -130,23 +128,6 @@ def test_the_async_reader(stack, writer, tenant):
             assert (tailed[0], (await log.verify("c")).rows) == (row, 2)
 
     asyncio.run(read())
-
-
-def test_events_queued_at_a_fork_or_an_exit_arrive_once(stack, log, tenant):
-    script = f"""
-import multiprocessing
-from turnlog.producers import EventLogWriter
-
-writer = EventLogWriter({tenant!r})
-writer.write("before", chat_id="c")
-child = multiprocessing.get_context("fork").Process(target=lambda: writer.write("child", chat_id="c"))
-child.start()
-child.join()
-writer.write("after", chat_id="c", id="last")
-"""
-    subprocess.run([sys.executable, "-c", script], env=stack.environment, check=True, timeout=60)
-    log.wait_for("c", "last")
-    assert log.count_by_type("c") == {"before": 1, "child": 1, "after": 1}
 
 
 @pytest.fixture

@@ -13,11 +13,13 @@ def failures():
 
 
 @pytest.fixture
-def writer(failures):
+def writer(failures, tmp_path):
     with socket.socket() as refuses_connections:
         refuses_connections.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{refuses_connections.getsockname()[1]}"
-        writer = EventLogWriter(bootstrap_servers=address, on_error=failures.append)
+        writer = EventLogWriter(
+            settings=Settings(bootstrap_servers=address, home=tmp_path, spool_max_bytes=0), on_error=failures.append
+        )
         yield writer
         writer.close(timeout=0)
 

@@ -1,0 +1,112 @@
+"""Handing a chunk of events to Kafka."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from ..runtime import Settings, kafka
+from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
+from ..schemas import Event, InvalidEventError
+from ..schemas.codec import EVENTS
+from ..schemas.event import record_key
+from ..schemas.limits import MAX_PAYLOAD_BYTES, OFFLOAD_ABOVE_BYTES
+from ..schemas.payloads import size_in_bytes
+
+_RETRIES = {
+    "retry.backoff.ms": 100,
+    "retry.backoff.max.ms": 800,
+    "reconnect.backoff.ms": 100,
+    "reconnect.backoff.max.ms": 800,
+}
+
+
+class Outgoing(NamedTuple):
+    key: bytes
+    record: bytes
+    event_id: str
+    is_large: bool
+
+    @classmethod
+    def of(cls, event: Event, record: bytes) -> "Outgoing":
+        is_large = len(record) > OFFLOAD_ABOVE_BYTES and size_in_bytes(event.payload_json) > OFFLOAD_ABOVE_BYTES
+        return cls(record_key(event.tenant_id, event.chat_id), record, event.id, is_large)
+
+
+def outgoing_of(records: list[bytes]) -> list[Outgoing]:
+    return [Outgoing.of(EVENTS.decode(record), record) for record in records]
+
+
+class Sender:
+    def __init__(self, settings: Settings) -> None:
+        self.problem: str | None = None
+        """The latest reason why a chunk has not got through."""
+        self._settings = settings.override(kafka=_RETRIES | dict(settings.kafka))
+        self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
+        self._refused = False
+        self._producer = self._new_producer()
+
+    def check_size(self, event: Event) -> None:
+        if not self._store and (size_bytes := size_in_bytes(event.payload_json)) > MAX_PAYLOAD_BYTES:
+            raise InvalidEventError(
+                f"the payload has {size_bytes:,} bytes; above {MAX_PAYLOAD_BYTES:,} it needs an artifact store "
+                "that the readers can reach too: set TURNLOG_ARTIFACT_URL",
+                "too_large",
+            )
+
+    def send(self, chunk: Sequence[Outgoing], keep_waiting: Callable[[], bool]) -> bool:
+        """True once Kafka has confirmed all of it. Otherwise all of it must be sent again."""
+        try:
+            records = [self._offloaded(each.record) if each.is_large else each.record for each in chunk]
+        except StoreUnavailableError as error:
+            self.problem = str(error)
+            return False
+        topic, produce, self._refused = self._settings.events_topic, self._producer.produce, False
+        try:
+            for each, record in zip(chunk, records, strict=True):
+                produce(topic, record, each.key)
+            while self._producer.flush(0.1) and not self._refused:
+                if not keep_waiting():
+                    return False
+        except KafkaException as error:
+            self._on_refusal(error.args[0])
+        if self._refused:
+            self.stop()
+            self._producer = self._new_producer()  # the error may have been fatal to the old one
+            return False
+        self.problem = None
+        return True
+
+    def stop(self) -> None:
+        self._refused = True  # the purge is no news
+        with suppress(KafkaException):
+            self._producer.purge()
+            self._producer.poll(0)
+
+    def _offloaded(self, record: bytes) -> bytes:
+        """Artifacts are durable before their event is sent."""
+        return EVENTS.encode(self._store.offload(EVENTS.decode(record))) if self._store else record
+
+    def _new_producer(self) -> Producer:
+        return kafka.producer(
+            self._settings,
+            {
+                # Giving up on one event while later ones go through would reorder a chat.
+                "message.timeout.ms": 0,
+                "enable.gapless.guarantee": True,
+                "delivery.report.only.error": True,
+                "on_delivery": self._on_refusal,
+                "error_cb": self._on_problem,
+            },
+        )
+
+    def _on_refusal(self, error: KafkaError, message: Message | None = None) -> None:
+        if not self._refused:
+            unknown = error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
+            self.problem = error.str() + ("; run `turnlog migrate`" if unknown else "")
+        self._refused = True
+
+    def _on_problem(self, error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:  # which says less than the error before it
+            self.problem = error.str()

@@ -1,0 +1,180 @@
+"""The faults. Each takes the world and a random source, and returns once it has happened."""
+
+import shutil
+import signal
+import subprocess
+import time
+from functools import partial
+
+import psutil
+from confluent_kafka.admin import NewPartitions
+from world import PARTITIONS, ROLES
+
+from turnlog.runtime import kafka
+from turnlog.runtime.lag import committed_offsets, lag_by_stage
+from turnlog.runtime.loop import group_of
+from turnlog.runtime.postgres import connect
+from turnlog.runtime.queries import sink_offsets
+
+COMMIT_STEPS = {
+    "stamper": ["begun", "rows sent", "offsets sent", "committed"],
+    "sink": ["offsets moved", "copying", "copied", "committed"],
+    "projector": ["entities sent", "entities stored", "cursors stored"],
+}
+PAST_THE_SESSION_TIMEOUT_S = 9
+
+
+def kill(name, world, rng):
+    world.kill(name)
+    world.pause(rng.random())
+
+
+def _order(world, name, order, has_happened):
+    """Workers that start or restart meanwhile are told again."""
+    (world.folder / f"order-{name}").write_text(order)
+    world.held.add(name)
+
+    def tell():
+        service = world.services[name]
+        if has_happened(service.process):
+            return True
+        if service.has_exited:
+            service.start(world.folder / f"{name}.log")
+        elif time.time() > psutil.Process(service.process.pid).create_time() + 1.5:  # it has its handler by then
+            service.process.send_signal(signal.SIGUSR1)
+        return False
+
+    world.wait(tell)
+    world.held.remove(name)
+
+
+def kill_at(role, step, world, rng):
+    _order(world, f"{role}-b", f"kill {step}", lambda process: process.poll() == -signal.SIGKILL)
+
+
+def freeze(role, world, rng):
+    def is_frozen(process):
+        return process.poll() is None and psutil.Process(process.pid).status() == psutil.STATUS_STOPPED
+
+    _order(world, f"{role}-b", f"freeze {rng.choice(COMMIT_STEPS[role])}", is_frozen)
+    world.pause(PAST_THE_SESSION_TIMEOUT_S)
+    if role == "sink":  # its locks must not hold up the other
+        _await_progress(world, lambda: _sink_offsets(world))
+    world.services[f"{role}-b"].process.send_signal(signal.SIGCONT)
+
+
+def _sink_offsets(world):
+    with connect(world.settings) as connection:
+        return sink_offsets(connection, world.settings.stamped_topic)
+
+
+def _stamper_offsets(world):
+    return committed_offsets(world.admin, group_of(world.settings, "stamper"), world.settings.events_topic)
+
+
+def _await_progress(world, read_offsets):
+    before = {}
+    world.wait(lambda: before.update(read_offsets()) or True)
+    world.wait(lambda: all(offset > before[at] for at, offset in read_offsets().items() if at.number < PARTITIONS))
+
+
+def time_takeover(world, rng):
+    """Kill a stamper in the middle of a transaction and leave it dead, until every partition has moved again."""
+    world.wait(lambda: sum(lag_by_stage(world.settings)[role] for role in ("stamper", "sink")) < 5 * world.rate)
+    _await_progress(world, lambda: _stamper_offsets(world))
+    kill_at("stamper", "offsets sent", world, rng)
+    world.held.add("stamper-b")
+    start = time.monotonic()
+    _await_progress(world, lambda: _stamper_offsets(world))
+    world.takeovers_s.append(time.monotonic() - start)
+    world.held.remove("stamper-b")
+
+
+def join_or_leave(role, world, rng):
+    if service := world.services.pop(f"{role}-c", None):
+        service.process.terminate()
+        try:
+            service.process.wait(20)
+        except subprocess.TimeoutExpired:
+            service.process.kill()
+            service.process.wait()
+    else:
+        world.add_worker(role, "c")
+
+
+def cut(name, world, rng):
+    for _ in range(rng.randint(1, 3)):
+        world.proxies[name].cut()
+        world.pause(rng.random() / 2)
+
+
+def delay(name, world, rng):
+    world.proxies[name].delay_s = rng.uniform(0.05, 0.4)
+    world.pause(2)
+    if rng.random() < 0.5:  # answers that were on their way are then lost
+        world.proxies[name].cut()
+    world.proxies[name].delay_s = 0
+
+
+def garbage(world, rng):
+    world.send_garbage()
+
+
+def add_partitions(world, rng):
+    topic = world.settings.events_topic
+
+    def add():
+        if kafka.describe_topics(world.admin, [topic])[topic].partitions == PARTITIONS:
+            world.admin.create_partitions([NewPartitions(topic, PARTITIONS + 2)])[topic].result()
+        return True
+
+    world.wait(add)
+    world.kill("writer-1")  # so that one writer sees the new count at once
+
+
+def restore_backup(world, rng):
+    data, backup = world.folder / "postgres/data", world.folder / "postgres/backup"
+    world.kill("postgres")
+    subprocess.run(["cp", "-a", data, backup], check=True)
+    _await_progress(world, lambda: _sink_offsets(world))
+    world.pause(3)
+    world.kill("postgres")
+    shutil.rmtree(data)
+    backup.rename(data)
+
+
+def lose_leader(world, rng):
+    """Of a cluster: the broker that leads the most partitions stays away until the pipeline has moved on."""
+    leaders = []
+
+    def all_in_sync():
+        topics = world.admin.list_topics(timeout=5).topics.values()
+        partitions = [partition for topic in topics for partition in topic.partitions.values()]
+        leaders[:] = [partition.leader for partition in partitions]
+        return all(len(partition.isrs) == 3 for partition in partitions)
+
+    world.wait(all_in_sync)
+    name = f"kafka-{max(set(leaders), key=leaders.count)}"
+    world.held.add(name)
+    world.kill(name)
+    world.pause(1)
+    _await_progress(world, lambda: _sink_offsets(world))
+    world.held.remove(name)
+
+
+def _named(fault, *arguments):
+    return " ".join([fault.__name__, *arguments]), partial(fault, *arguments)
+
+
+ONCE = dict([_named(restore_backup), _named(add_partitions)])
+REPEATED = dict(
+    [
+        *(_named(kill_at, role, step) for role, steps in COMMIT_STEPS.items() for step in steps),
+        *(_named(kill, f"{role}-b") for role in ROLES),
+        *(_named(kill, name) for name in ("kafka-1", "postgres", "writer-1", "writer-2")),
+        *(_named(fault, role) for fault in (freeze, join_or_leave) for role in ROLES),
+        *(_named(fault, name) for fault in (cut, delay) for name in ("kafka-1", "postgres")),
+        _named(garbage),
+        _named(time_takeover),
+    ]
+)

@@ -1,0 +1,94 @@
+"""A turnlog worker that dies at a step of its commit when told to, or has a bug on purpose.
+
+Usage: worker.py ROLE ORDER_FILE [BUG]. On SIGUSR1 it reads the name of a step from ORDER_FILE.
+"""
+
+import os
+import runpy
+import signal
+import sys
+from pathlib import Path
+
+armed = set()
+role, order_file, *bug = sys.argv[1:]
+signal.signal(signal.SIGUSR1, lambda *_: armed.add(Path(order_file).read_text()))
+
+
+def reach(step):
+    for order, number in ((f"kill {step}", signal.SIGKILL), (f"freeze {step}", signal.SIGSTOP)):
+        if order in armed:
+            armed.remove(order)
+            os.kill(os.getpid(), number)
+
+
+def around(owner, name, before=None, after=None):
+    real = getattr(owner, name)
+
+    def wrapped(*args, **kwargs):
+        reach(before)
+        result = real(*args, **kwargs)
+        reach(after)
+        return result
+
+    setattr(owner, name, wrapped)
+
+
+def prepare_stamper():
+    from confluent_kafka import Producer
+
+    from turnlog.processors import stamper
+    from turnlog.runtime import kafka
+    from turnlog.schemas import stamping
+
+    class Stepped(Producer):
+        def send_offsets_to_transaction(self, *args):
+            if armed:
+                self.flush(5)
+            reach("rows sent")
+            super().send_offsets_to_transaction(*args)
+
+    around(Stepped, "begin_transaction", after="begun")
+    around(Stepped, "commit_transaction", before="offsets sent", after="committed")
+    kafka.Producer = Stepped
+    real = stamper.stamp
+    if bug == ["drops an event"]:
+        stamper.stamp = lambda heads, known, events: real(
+            heads, known | {e.key: e for e in events if e.id == "00000007"}, events
+        )
+    if bug == ["reorders a batch"]:
+        around_sort = stamper.Stamper._sort
+
+        def reversed_sort(self, number, batch, outgoing):
+            batch.records.reverse()
+            return around_sort(self, number, batch, outgoing)
+
+        stamper.Stamper._sort = reversed_sort
+    if bug == ["hashes wrongly"]:
+        real_hash = stamping.row_hash
+        stamping.row_hash = lambda prev_hash, number, event: real_hash(bytes(32), number, event)
+    if bug == ["loses dead letters"]:
+        stamper.Stamper._reject = lambda *_: None
+
+
+def prepare_sink():
+    from turnlog.sinks import postgres, tables
+
+    around(tables, "_row_values", after="copying")
+    around(postgres, "write_rows", before="offsets moved", after="copied")
+    around(postgres.PostgresSink, "process", after="committed")
+
+
+def prepare_projector():
+    from turnlog.processors.projector import chat_update, live, store
+
+    around(store.EntityStore, "write", before="entities sent", after="entities stored")
+    around(live.LiveState, "apply", after="cursors stored")
+    if bug == ["forgets state"]:
+        chat_update.ProjectionUpdate.__post_init__ = lambda self: vars(self).update(
+            _entities={}, _deferred={}, load=lambda _: None
+        )
+
+
+globals()[f"prepare_{role}"]()
+sys.argv = ["turnlog", "run", role]
+runpy.run_module("turnlog.cli", run_name="__main__")

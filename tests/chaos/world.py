@@ -1,0 +1,197 @@
+"""The processes of a chaos run: Kafka and Postgres behind proxies, two workers of each kind, and the writers."""
+
+import base64
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+from checker import problems
+from confluent_kafka import KafkaException
+from proxy import Proxy
+from script import acknowledged
+
+from turnlog.deploy.kafka_node import kafka_service
+from turnlog.deploy.postgres_node import database_url, postgres_service
+from turnlog.deploy.service import Service
+from turnlog.deploy.state import StackState
+from turnlog.operations.projections import LiveProjections
+from turnlog.runtime import Settings, kafka
+from turnlog.runtime.lag import lag_by_stage
+from turnlog.runtime.migrate import migrate
+from turnlog.schemas import TurnlogError
+
+HERE = Path(__file__).parent
+ROLES = ("stamper", "sink", "projector")
+WRITERS = range(3)
+PARTITIONS = 4
+AWAY = (KafkaException, TurnlogError, psycopg.OperationalError)
+
+
+class World:
+    def __init__(self, folder, seed, rate):
+        self.folder, self.seed, self.rate = folder, seed, rate
+        self.services, self.held, self.garbage, self.proxies = {}, set(), [], {}
+        self.memory = {role: [] for role in ROLES}
+        self.takeovers_s = []
+        self._sampled_at = 0
+
+    def start_servers(self, brokers):
+        state = StackState()
+        state.choose_ports([f"{kind}{n}" for kind in ("kafka", "proxy", "controller") for n in range(brokers + 1)])
+        ports, numbers = state.ports, range(1, brokers + 1)
+        voters = ",".join(f"{n}@127.0.0.1:{ports[f'controller{n}']}" for n in numbers)
+        cluster_id = base64.urlsafe_b64encode(bytes(range(16))).decode().rstrip("=")
+        for n in numbers:
+            properties = f"""
+                node.id={n}
+                controller.quorum.voters={voters}
+                advertised.listeners=PLAINTEXT://127.0.0.1:{ports[f"proxy{n}"]}
+                offsets.topic.replication.factor={brokers}
+                transaction.state.log.replication.factor={brokers}
+                transaction.state.log.min.isr={min(2, brokers)}
+            """
+            self.proxies[f"kafka-{n}"] = Proxy(ports[f"proxy{n}"], ports[f"kafka{n}"])
+            self.add(
+                f"kafka-{n}",
+                kafka_service(
+                    self.folder / f"kafka-{n}", ports[f"kafka{n}"], ports[f"controller{n}"], properties, cluster_id
+                ),
+            )
+        self.proxies["postgres"] = Proxy(ports["proxy0"], ports["kafka0"])
+        self.add("postgres", postgres_service(self.folder / "postgres", ports["kafka0"], state.password))
+        self.wait(lambda: all(service.is_ready() for service in self.services.values()))
+        self.settings = Settings(
+            home=self.folder,
+            bootstrap_servers=",".join(f"127.0.0.1:{ports[f'proxy{n}']}" for n in numbers),
+            database_url=database_url(ports["proxy0"], state.password),
+            partitions=PARTITIONS,
+        )
+        self.admin = kafka.admin(self.settings)
+        self.wait(lambda: len(self.admin.list_topics(timeout=5).brokers) == brokers)
+
+    def start_load(self, bugs=None, copies="ab"):
+        migrate(self.settings)
+        self.environment = os.environ | {
+            f"TURNLOG_{name.upper()}": str(getattr(self.settings, name))
+            for name in ("home", "bootstrap_servers", "database_url", "topic_prefix")
+        }
+        for role in ROLES:
+            for copy in copies:
+                self.add_worker(role, copy, *filter(None, [(bugs or {}).get(role)]))
+        for writer in WRITERS:
+            rate = self.rate // 10 if writer == 0 else self.rate * 9 // 20
+            self._add_script(f"writer-{writer}", "load.py", self.folder, writer, rate, self.seed)
+
+    def add_worker(self, role, copy, *bug):
+        self._add_script(f"{role}-{copy}", "worker.py", role, self.folder / f"order-{role}-{copy}", *bug)
+
+    def _add_script(self, name, script, *arguments):
+        # Workers "b" have a stable id and the others do not, so that both ways of taking over are used.
+        environment = self.environment | ({"TURNLOG_WORKER_ID": name} if name.endswith("-b") else {})
+        self.add(
+            name, Service(name, [sys.executable, HERE / script, *map(str, arguments)], options={"env": environment})
+        )
+
+    def add(self, name, service):
+        self.services[name] = service
+        service.start(self.folder / f"{name}.log")
+
+    def tend(self):
+        """Start again whatever has died, as a supervisor would, and note the workers' memory."""
+        for name, service in self.services.items():
+            if (
+                name not in self.held
+                and service.has_exited
+                and not (name.startswith("writer") and service.process.returncode == 0)
+            ):
+                service.start(self.folder / f"{name}.log")
+        if time.monotonic() > self._sampled_at + 1:
+            self._sampled_at = time.monotonic()
+            for role in ROLES:
+                with suppress(KeyError, psutil.Error):
+                    self.memory[role].append(
+                        psutil.Process(self.services[f"{role}-a"].process.pid).memory_info().rss >> 20
+                    )
+
+    def wait(self, condition, timeout=240):
+        deadline = time.monotonic() + timeout
+        while True:
+            with suppress(*AWAY):
+                if condition():
+                    return
+            assert time.monotonic() < deadline, f"the run is stuck; see the logs in {self.folder}"
+            time.sleep(0.2)
+            self.tend()
+
+    def pause(self, seconds):
+        until = time.monotonic() + seconds
+        self.wait(lambda: time.monotonic() >= until)
+
+    def kill(self, name):
+        """With its children, as a power cut would."""
+        process = self.services[name].process
+        with suppress(psutil.NoSuchProcess):
+            for each in [*psutil.Process(process.pid).children(), process] if process.poll() is None else ():
+                with suppress(psutil.NoSuchProcess):
+                    each.kill()
+        process.wait()
+
+    def acknowledged(self):
+        return {writer: acknowledged(self.folder, writer) for writer in WRITERS}
+
+    def send_garbage(self):
+        record = f"garbage {len(self.garbage)}".encode()
+        self.garbage.append(record)
+        producer = kafka.producer(self.settings, {"message.timeout.ms": 0})
+        producer.produce(self.settings.events_topic, record, partition=len(self.garbage) % PARTITIONS)
+        self.wait(lambda: producer.flush(0.5) == 0)
+
+    def finish(self):
+        """Let the writers end and the workers catch up, and return what the checker finds."""
+        (self.folder / "stop").touch()
+        self.wait(lambda: all(self.services[f"writer-{writer}"].process.poll() == 0 for writer in WRITERS))
+        self.wait(lambda: lag_by_stage(self.settings)["stamper"] == 0, timeout=600)
+        self.wait(self._projections_are_current, timeout=600)
+        self.pause(6)  # for the projectors to overtake a zombie's records
+        settings = self.settings
+        return list(
+            problems(
+                settings.database_url,
+                settings.bootstrap_servers,
+                settings.topic_prefix,
+                self.acknowledged(),
+                self.garbage,
+            )
+        )
+
+    def _projections_are_current(self):
+        with closing(LiveProjections(self.settings, timeout_s=3)) as live:
+            live.catch_up(["messages", "summary"])
+        return not any(lag_by_stage(self.settings).values())
+
+    def stop(self, *prefixes):
+        for name in [name for name in self.services if name.startswith(prefixes or "")][::-1]:
+            if name == "postgres" and not self.services[name].has_exited:
+                self.services[name].process.send_signal(signal.SIGQUIT)  # it then frees its shared memory
+                self.services[name].process.wait()
+            self.kill(name)
+            del self.services[name]
+
+    def close(self):
+        self.stop()
+        for proxy in self.proxies.values():
+            proxy.close()
+
+    def turnlog(self, *arguments):
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "turnlog.cli", *arguments],
+            env=self.environment,
+            capture_output=True,
+            text=True,
+        )
