@@ -124,11 +124,14 @@ def consumer(settings: Settings, group: str, guarantees: Mapping[str, Any] | Non
 
 
 def admin(settings: Settings) -> AdminClient:
-    return _client(AdminClient, settings, {}, {})
+    # It has no traffic of its own from which to learn that a leader has moved.
+    return _client(AdminClient, settings, {"topic.metadata.refresh.interval.ms": 1000}, {})
 
 
 def describe_topics(client: AdminClient, names: Collection[str]) -> dict[str, Topic]:
     """Those of the topics that exist."""
+    # The request goes to the broker that the last metadata named as controller, even if that one has died since.
+    client.list_topics(next(iter(names)), timeout=TIMEOUT_S)
     topics = {}
     for name, future in client.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_S).items():
         try:
