@@ -69,7 +69,7 @@ def kafka_service(
     folder: Path, port: int, controller_port: int, properties: str = "", cluster_id: str | None = None
 ) -> Service:
     """`properties` override the usual ones."""
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
     (folder / "server.properties").write_text(
         (_FILES / "server.properties").read_text()
         + f"listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}\n"

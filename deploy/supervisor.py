@@ -42,7 +42,7 @@ class Supervisor:
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Returns after SIGINT, SIGTERM or SIGHUP."""
-        (self._settings.home / "logs").mkdir(exist_ok=True)
+        (self._settings.home / "logs").mkdir(mode=0o700, exist_ok=True)
         with (self._settings.home / "stack.lock").open("w") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

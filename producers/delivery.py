@@ -96,8 +96,8 @@ class Delivery:
         self._thread.join(1)  # it may be stuck in a call to the artifact store
         with self._front:
             self._spill()
-            lost = self._take(len(self._queue))
-            self._report(lost, f"the writer closed; {self._problem}", spooled=False)
+            self._report(lost := list(self._queue), f"the writer closed; {self._problem}", spooled=False)
+            self._take(len(lost))
             self.spool.release()
         self._end_waits()
         return self._result(self._written - len(lost))
@@ -111,6 +111,8 @@ class Delivery:
             spooled = max(0, min(self._spooled, target - self._confirmed))
             pending = [each.event_id for each in islice(self._queue, max(0, target - self._confirmed - spooled))]
             failed = [self._failed.popleft() for _ in range(len(self._failed))]
+            if self._closed.is_set():  # so that a flush in another thread does not look successful
+                self._failed.extend(failed)
             delivered, self._reported = self._confirmed - self._reported, self._confirmed
         problem = failed[-1].reason if failed else self._problem if spooled or pending else None
         return FlushResult(delivered, spooled, pending, failed, problem)

@@ -17,6 +17,7 @@ from .usage import Tokens
 
 # OpenTelemetry's names that genai-prices lacks, or takes for another provider's.
 _PROVIDERS = {"gcp.gen_ai": "google", "azure.ai.inference": "azure", "azure.ai.openai": "azure", "x_ai": "x-ai"}
+_EXAMPLE = '{"model": "m", "input_mtok": 0.15, "output_mtok": 0.6, "start_date": "2026-07-01"}'
 
 
 class PriceFileError(TurnlogError):
@@ -49,7 +50,7 @@ def parse_price_file(text: str) -> list[OwnPrice]:
     try:
         entries = msgspec.json.decode(text, type=list[OwnPrice])
     except msgspec.MsgspecError as error:
-        raise PriceFileError(f"{error}; it must be a JSON list of {{model, input_mtok, output_mtok}}") from None
+        raise PriceFileError(f"{error}; it must be a JSON list of entries like {_EXAMPLE}") from None
     seen = set()
     for entry in entries:
         if (key := (entry.provider, entry.model, entry.start_date)) in seen:

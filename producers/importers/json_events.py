@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from ...schemas import Event, InvalidEventError, TurnlogError
-from ...schemas.event import ATTRIBUTES, DEFAULT_TENANT, Chat, new_event
+from ...schemas.event import ATTRIBUTES, DEFAULT_TENANT, Chat, is_id, new_event
 from ...schemas.ids import derive_idempotent_id
 from ...schemas.offloading import join
 from ...schemas.payloads import capture
@@ -60,7 +60,7 @@ def event_from_json(record: dict[str, Any], options: ImportOptions, occurrences:
     _take_plugin_names(event_type, fields, unknown)
     tenant_id, chat_id = fields.pop("tenant_id", DEFAULT_TENANT), fields.pop("chat_id", None)
     if chat_id is None:
-        chat_id = as_text(unknown.get("runId", unknown.get("run_id")))
+        chat_id = next(filter(is_id, (as_text(unknown.get(name)) for name in ("runId", "run_id"))), None)
     offloaded = fields.pop("offloaded", None)
     if offloaded is not None and not (isinstance(offloaded, str) and "rowHash" in record and options.fetch_artifact):
         unknown["offloaded"], offloaded = offloaded, None

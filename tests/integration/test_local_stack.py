@@ -37,7 +37,8 @@ def test_the_life_of_a_stack(own_stack):
         c.laddr.ip for each in processes if each.is_running() for c in each.net_connections() if c.status == "LISTEN"
     }
     assert listening == {"127.0.0.1"}
-    assert stack.settings.stack_file.stat().st_mode & 0o077 == 0
+    for name in ("stack.json", "kafka", "postgres", "logs", "projector"):
+        assert (stack.home / name).stat().st_mode & 0o077 == 0
     with pytest.raises(psycopg.OperationalError, match="password"):
         psycopg.connect(state.database_url, password="guess")
     assert "already running" in stack.run("up", status=1).stderr

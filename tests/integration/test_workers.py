@@ -191,11 +191,16 @@ def test_offsets_lost_to_retention_stop_only_their_partition(cluster, writer, lo
     admin = kafka.admin(cluster.settings)
     for future in admin.delete_records([TopicPartition(cluster.settings.events_topic, HOME, 1)]).values():
         future.result()
-    cluster.start("stamper"), cluster.start("sink")
+    workers = cluster.start("stamper"), cluster.start("sink")
     other = next(chat for chat in "abcdefghijkl" if murmur2(f"acme\0{chat}".encode(), 2) != HOME)
     log.wait_for(other, writer.write("note", chat_id=other))
     assert f"stopped partition {HOME}: offsets 0 to 0" in cluster.said("stamper")
     assert (log.all_events("c1"), lag_by_stage(cluster.settings)["stamper"]) == ([], 2)
+    for worker in workers:
+        kill(worker)
+    assert f"events[{HOME}] was processed up to offset 0, but holds 1 to 2" in cluster.run("repair", "--yes").stdout
+    cluster.start("stamper"), cluster.start("sink")
+    assert stored(log, "b") == ["b"]
 
 
 def test_a_sink_offset_beyond_the_topic_stops_both_workers(cluster):

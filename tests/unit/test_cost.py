@@ -160,10 +160,10 @@ def test_a_price_file_corrects_past_reports(log, tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('[{"model": "a", "input_mtok": 1}]', "output_mtok"),
+        ('[{"model": "a", "input_mtok": 1}]', "missing required field `output_mtok`"),
         ('[{"model": "a", "input_mtok": 1, "output_mtok": 1, "cached": 1}]', "unknown field `cached`"),
         ('[{"model": "a", "input_mtok": -1, "output_mtok": 1}]', "not negative"),
-        ('[{"model": "a", "input_mtok": "0,15", "output_mtok": 1}]', "input_mtok"),
+        ('[{"model": "a", "input_mtok": "0,15", "output_mtok": 1}]', "Invalid decimal"),
         (json.dumps([{"model": "a", "input_mtok": 1, "output_mtok": 1}] * 2), "two prices"),
     ],
 )

@@ -3,11 +3,13 @@ import json
 from datetime import UTC
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import AWKWARD_PAYLOADS, nested
+from samples import AWKWARD_PAYLOADS, json_values, nested
 
 from turnlog.producers.importers import BadRecord, ImportOptions, json_stream, read_events
+from turnlog.schemas.codec import EVENTS
+from turnlog.schemas.event import check_event
 from turnlog.schemas.times import to_iso
 
 RECORDS = [{"type": "note", "chatId": "c", "payload": {"n": [n, {"s": "é}\n"}]}} for n in range(3)]
@@ -209,3 +211,39 @@ def test_each_transcript_is_a_chat_of_its_own(name):
 def test_a_bad_message_costs_only_itself():
     events, [bad] = read(lines({"messages": ["hi", {"role": "user", "content": "hi"}]}))
     assert (len(events), bad.reason) == (1, 'message 1 is not an object with a "role"')
+
+
+FIELDS = [
+    *("type", "payload", "id", "chatId", "tenantId", "runId", "createdAt", "actor", "severity", "durationMs"),
+    *("domain", "kind", "idempotencyKey"),
+]
+INNER_FIELDS = ["role", "content", "tool_calls", "tool_call_id", "id", "function", "arguments", "type", "name"]
+plausible = st.sampled_from(["a", "tool", "tool_use", "tool_result", "domain.event", "harness.x", "{", 1e300, 1.5])
+shapes = st.recursive(
+    plausible | json_values, lambda inner: st.lists(st.dictionaries(st.sampled_from(INNER_FIELDS), inner), max_size=2)
+)
+
+
+@settings(max_examples=300)
+@given(
+    st.dictionaries(st.sampled_from([*FIELDS, "messages", "offloaded", "rowHash"]), shapes, max_size=3), st.booleans()
+)
+def test_any_record_gives_storable_events_or_a_reason(record, typed):
+    events, bad = read(lines({"type": "a"} | record if typed else record))
+    assert events or bad
+    for event in events:
+        check_event(EVENTS.decode(EVENTS.encode(event)))
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(
+        st.sampled_from(
+            ["2026", "0001", "9999", "-01", "/12", "T", " ", "23:59", ":60", ".9", "+23:59", "Z", "e99", "٣", "1 Jan"]
+        )
+    )
+)
+def test_any_spelling_of_a_time_is_read_or_refused(parts):
+    events, bad = read(lines({"type": "a", "createdAt": "".join(parts)}), timezone=UTC)
+    assert len(events) + len(bad) == 1
+    assert all(to_iso(event.created_at_us) for event in events)

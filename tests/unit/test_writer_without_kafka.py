@@ -66,3 +66,10 @@ def test_settings_come_from_arguments_then_variables_then_the_stack(tmp_path, mo
 def test_kafka_settings_reach_the_client():
     with pytest.raises(SettingsError, match=r"security\.protocol"):
         EventLogWriter(settings=Settings(bootstrap_servers="127.0.0.1:1", kafka={"security.protocol": "pigeon"}))
+
+
+def test_a_flush_that_a_close_cuts_short_does_not_look_successful(writer):
+    writer.write("note")
+    delivery_of_writer = writer._delivery
+    assert not writer.close(timeout=0)
+    assert not delivery_of_writer.flush(None)

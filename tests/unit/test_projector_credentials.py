@@ -1,0 +1,27 @@
+import pytest
+from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
+
+from turnlog.processors.projector.transport import credentials
+from turnlog.runtime import Settings, SettingsError
+
+SCRAM = {"sasl.mechanism": "SCRAM-SHA-512", "sasl.username": "u", "sasl.password": "p"}
+
+
+def for_aiokafka(**kafka):
+    return credentials_to_aiokafka_auth(credentials(Settings(kafka=kafka)))
+
+
+@pytest.mark.parametrize("protocol", ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"])
+def test_the_protocol_reaches_faust(protocol):
+    auth = for_aiokafka(**SCRAM, **{"security.protocol": protocol.lower()})
+    assert auth["security_protocol"] == protocol
+    assert bool(auth.get("ssl_context") and auth["ssl_context"].check_hostname) == protocol.endswith("SSL")
+    if protocol.startswith("SASL"):
+        assert (auth["sasl_mechanism"], auth["sasl_plain_username"], auth["sasl_plain_password"]) == tuple(
+            SCRAM.values()
+        )
+
+
+def test_a_mechanism_that_it_lacks_is_named():
+    with pytest.raises(SettingsError, match="OAUTHBEARER"):
+        for_aiokafka(**{"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER"})
