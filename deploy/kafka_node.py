@@ -7,6 +7,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -68,7 +69,7 @@ def check_jars(folder: Path) -> None:
 def kafka_service(
     folder: Path, port: int, controller_port: int, properties: str = "", cluster_id: str | None = None
 ) -> Service:
-    """`properties` override the usual ones."""
+    """`properties` override the usual ones. With a `cluster_id`, the node is one of several."""
     folder.mkdir(mode=0o700, exist_ok=True)
     (folder / "server.properties").write_text(
         (_FILES / "server.properties").read_text()
@@ -78,6 +79,13 @@ def kafka_service(
         # Relative, since a properties file would misread backslashes, commas and non-ASCII in a path.
         + "log.dirs=data\n"
         + properties
+    )
+    (folder / "controller.properties").write_text(
+        (folder / "server.properties").read_text()
+        + "\nprocess.roles=controller\nbroker.session.timeout.ms=300\nbroker.heartbeat.interval.ms=100\n"
+        + "".join(
+            f"{name}=CONTROLLER://127.0.0.1:{controller_port}\n" for name in ("listeners", "advertised.listeners")
+        )
     )
     java: list[str | Path] = [
         find_java(),
@@ -89,19 +97,21 @@ def kafka_service(
     # Java reads the name of its working folder in the locale's encoding.
     options = {"cwd": folder, "env": os.environ | {"LC_ALL": "C.UTF-8"}}
     if not (folder / "data/meta.properties").exists():
-        cluster_id = cluster_id or base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        chosen_id = cluster_id or base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         run_to_end(
             [
                 *java,
                 "kafka.tools.StorageTool",
                 "format",
-                f"--cluster-id={cluster_id}",
+                f"--cluster-id={chosen_id}",
                 "-c",
                 "server.properties",
             ],
             options,
         )
-    return Service("kafka", [*java, "kafka.Kafka", "server.properties"], lambda: _is_ready(port), options=options)
+    launcher = [sys.executable, "-P", "-m", f"{__package__}.kafka_launcher"]
+    command = [*java, "kafka.Kafka", "server.properties"] if cluster_id else [*launcher, *java]
+    return Service("kafka", command, lambda: _is_ready(port), options=options)
 
 
 def _is_ready(port: int) -> bool:

@@ -46,7 +46,7 @@ class World:
         state.choose_ports([f"{kind}{n}" for kind in ("kafka", "proxy", "controller") for n in range(brokers + 1)])
         ports, numbers = state.ports, range(1, brokers + 1)
         voters = ",".join(f"{n}@127.0.0.1:{ports[f'controller{n}']}" for n in numbers)
-        cluster_id = base64.urlsafe_b64encode(bytes(range(16))).decode().rstrip("=")
+        cluster_id = base64.urlsafe_b64encode(bytes(range(16))).decode().rstrip("=") if brokers > 1 else None
         for n in numbers:
             properties = f"""
                 node.id={n}
@@ -55,6 +55,7 @@ class World:
                 offsets.topic.replication.factor={brokers}
                 transaction.state.log.replication.factor={brokers}
                 transaction.state.log.min.isr={min(2, brokers)}
+                {"broker.session.timeout.ms=4000" if brokers > 1 else ""}
             """
             self.proxies[f"kafka-{n}"] = Proxy(ports[f"proxy{n}"], ports[f"kafka{n}"])
             self.add(
