@@ -1,6 +1,5 @@
 """The commands for a production deployment."""
 
-import gc
 import logging
 import signal
 import threading
@@ -11,6 +10,7 @@ from ..processors.stamper import Stamper
 from ..projections.loading import load_projections
 from ..runtime import Settings
 from ..runtime.loop import BatchLoop
+from ..runtime.memory import manage_memory
 from ..runtime.migrate import migrate as run_migrations
 from ..runtime.migrate import migrate_projections
 from ..sinks.postgres import PostgresSink
@@ -31,8 +31,7 @@ def repair(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
-    # A batch makes many objects and no cycles; collecting after every 700 would only walk them again.
-    gc.set_threshold(200_000)
+    manage_memory()
     settings = Settings.load()
     if arguments.role == "projector":
         from ..processors.projector.worker import run_projector  # Faust is slow to import
