@@ -53,7 +53,7 @@ def wait_until_stored(database, last_ids):
     query = """
         SELECT count(*) FROM unnest(%s::text[], %s::text[], %s::text[]) AS wanted (tenant, chat, id), LATERAL (
             SELECT FROM harness_event_log
-            WHERE tenant_id = tenant AND coalesce(chat_id, '') = chat AND id = wanted.id LIMIT 1
+            WHERE tenant_id = tenant AND CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END = chat AND id = wanted.id LIMIT 1
         ) AS found
     """
     wanted = [[tenant for tenant, _ in last_ids], [chat for _, chat in last_ids], list(last_ids.values())]

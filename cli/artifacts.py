@@ -12,14 +12,7 @@ def list_artifacts(arguments: Namespace) -> None:
         require_chat(log, arguments.chat)
         for each in log.artifacts(arguments.chat):
             if arguments.json:
-                print_json(
-                    {
-                        "ref": each.reference,
-                        "sequenceNumber": each.sequence_number,
-                        "path": each.path,
-                        "sizeBytes": each.size_bytes,
-                    }
-                )
+                print_json(each.as_json())
             else:
                 size = "missing" if each.size_bytes is None else f"{each.size_bytes} bytes"
                 print(

@@ -7,7 +7,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from ..projections.cost import CostRow, Report
 from ..readers.costs import costs_of_all_tenants
 from .output import print_json, printable
-from .read import open_log, require_chat
+from .read import open_log, require_chat, require_session
 
 _MILLIONTH = Decimal("0.000001")
 _HEADINGS = ("IN", "CACHED", "CACHE%", "OUT", "CALLS", "COST (USD)")
@@ -15,8 +15,12 @@ _HEADINGS = ("IN", "CACHED", "CACHE%", "OUT", "CALLS", "COST (USD)")
 
 def report(arguments: Namespace) -> None:
     with open_log(arguments) as log:
-        require_chat(log, arguments.run)
-        result = log.report(arguments.run, include_subruns=arguments.include_subruns, prices=arguments.prices)
+        if arguments.session:
+            require_session(log, arguments.run)
+            result = log.session_report(arguments.run, prices=arguments.prices)
+        else:
+            require_chat(log, arguments.run)
+            result = log.report(arguments.run, include_subruns=arguments.include_subruns, prices=arguments.prices)
     if arguments.table:
         print(report_table(result))
     else:

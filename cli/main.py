@@ -8,7 +8,7 @@ from importlib import import_module
 
 from .parser import build_parser
 
-_SERVER_EXTRA = {"psutil", "rattler", "faust", "aiokafka", "rocksdict"}
+_SERVER_EXTRA = {"psutil", "rattler", "faust", "aiokafka", "rocksdict", "fastapi", "uvicorn", "google", "opentelemetry"}
 
 
 def main() -> None:

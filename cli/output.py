@@ -1,6 +1,7 @@
 """Printing. Text from the log never reaches a terminal as control characters."""
 
 import sys
+from collections.abc import Sequence
 
 from ..schemas.payloads import to_json
 
@@ -21,3 +22,13 @@ def printable(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A column of numbers is aligned to the right."""
+    aligns = [">" if rows and type(rows[0][place]) is int else "<" for place in range(len(headings))]
+    cells = [[f"{cell:,}" if type(cell) is int else printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+    for line in (headings, *cells):
+        parts = zip(line, aligns, widths, strict=True)
+        print("  ".join(f"{cell:{align}{width}}" for cell, align, width in parts).rstrip())

@@ -27,6 +27,12 @@ def _name(text: str) -> str:
     return text
 
 
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) >= 2**31:
+        raise ArgumentTypeError(f"{text!r} is not a whole number below 2^31")
+    return int(text)
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="turnlog", description="The event log for AI agent runtimes.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -56,9 +62,43 @@ def build_parser() -> ArgumentParser:
     spool = command("spool", "", "send the events that writers left on this machine's disk")
     drain = command("drain", "spool.drain", "send them", under=spool.add_subparsers(required=True, metavar="COMMAND"))
     drain.add_argument("--timeout", type=float, default=30, metavar="S", help="give up after so long without progress")
-    command("run", "workers.run", "run one worker").add_argument("role", choices=["stamper", "sink", "projector"])
+    run = command("run", "workers.run", "run one worker")
+    run.add_argument("role", choices=["stamper", "sink", "projector", "server"])
+    run.add_argument("--host", help="where the server listens (default: 127.0.0.1)")
+    run.add_argument("--port", type=int, help="default: 8080; 0 takes a free one")
 
-    ingest = command("ingest", "ingest.ingest", "store events or transcripts from JSON files", tenant=True, json=True)
+    keys = command("keys", "", "create, list and revoke API keys").add_subparsers(required=True, metavar="COMMAND")
+    create = command("create", "tenants.create_key", "print a new key; it is shown only once", tenant=True, under=keys)
+    create.add_argument(
+        "--scope",
+        dest="scopes",
+        nargs="+",
+        action="extend",
+        choices=["write", "read", "admin"],
+        help="default: write read",
+    )
+    create.add_argument("--name", default="", help="what it is for")
+    listing = command("list", "tenants.list_keys", "list them", json=True, under=keys)
+    revoke = command("revoke", "tenants.revoke_key", "revoke one for good", under=keys)
+    revoke.add_argument("id", help="its id, or the key itself")
+    for each in (listing, revoke):
+        each.add_argument("--tenant", type=_name, help="default: all tenants")
+
+    tenants = command("tenants", "tenants.list_tenants", "list the tenants with their usage", json=True).add_subparsers(
+        metavar="COMMAND"
+    )
+    limit = command("limit", "tenants.set_rate_limit", "set a tenant's HTTP rate limit", tenant=True, under=tenants)
+    limit.add_argument("rate", type=_count, help="events a second at each server; 0 goes back to the default")
+    for name, summary in (("grant", "let a database role read a tenant"), ("revoke", "take that right back")):
+        command(name, f"tenants.{name}", summary, tenant=True, under=tenants).add_argument("role")
+
+    ingest = command(
+        "ingest",
+        "ingest.ingest",
+        "store events, transcripts, traces or AG-UI streams from files",
+        tenant=True,
+        json=True,
+    )
     ingest.add_argument("files", nargs="*", metavar="FILE", help="standard input if none is given, or for -")
     ingest.add_argument("--chat", type=_name, metavar="ID", help="put every event in this chat")
     ingest.add_argument("--timezone", type=_timezone, metavar="ZONE", help="for times that name no zone")
@@ -112,6 +152,8 @@ def build_parser() -> ArgumentParser:
     costs.add_argument("--all-tenants", action="store_true")
     costs.add_argument("--since", type=_moment, metavar="DATE", help="in UTC, unless it names a zone")
     costs.add_argument("--before", type=_moment, metavar="DATE")
+    for each in (state, report):
+        each.add_argument("--session", action="store_true", help="the id names a session: take all its chats")
     for each in (report, costs):
         each.add_argument("--table", action="store_true", help="print a table instead")
         each.add_argument("--prices", metavar="FILE", help="your own prices, which override the built-in ones")

@@ -6,12 +6,19 @@ from contextlib import closing
 from ..operations.projections import LiveProjections
 from ..projections.loading import find_projection, load_projections
 from ..runtime import Settings
+from ..schemas import TurnlogError
 from .output import count, print_json, printable
-from .read import open_log, require_chat
+from .read import open_log, require_chat, require_session
 
 
 def state(arguments: Namespace) -> None:
+    if arguments.session and (arguments.projection or arguments.at is not None):
+        raise TurnlogError("--projection and --at are for one chat, not for a session")
     with open_log(arguments) as log:
+        if arguments.session:
+            require_session(log, arguments.chat)
+            print_json(log.hydrate_session(arguments.chat))
+            return
         require_chat(log, arguments.chat)
         if arguments.projection:
             print_json(log.fold(arguments.projection, arguments.chat, until=arguments.at).state)
@@ -22,14 +29,7 @@ def state(arguments: Namespace) -> None:
 def query(arguments: Namespace) -> None:
     with open_log(arguments) as log:
         for entity in log.entities(arguments.name, chat_id=arguments.chat, status=arguments.status):
-            print_json(
-                {
-                    "chatId": entity.chat_id,
-                    "key": entity.key,
-                    "sequenceNumber": entity.sequence_number,
-                    "state": entity.state,
-                }
-            )
+            print_json(entity.as_json())
 
 
 def list_projections(arguments: Namespace) -> None:

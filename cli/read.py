@@ -6,7 +6,6 @@ from itertools import chain
 
 from ..readers import EventLog, Verification
 from ..schemas import TurnlogError
-from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import DEFAULT_TENANT
 from ..schemas.times import to_iso
 from .output import count, print_json, printable
@@ -19,6 +18,11 @@ def open_log(arguments: Namespace) -> EventLog:
 def require_chat(log: EventLog, chat_id: str) -> None:
     if not log.last_sequence_number(chat_id):
         raise TurnlogError(f"the tenant {log.tenant_id!r} has no chat {chat_id!r}; `turnlog list` shows its chats")
+
+
+def require_session(log: EventLog, session_id: str) -> None:
+    if not log.session_page(session_id, limit=1).rows:
+        raise TurnlogError(f"the tenant {log.tenant_id!r} has no session {session_id!r}")
 
 
 def events(arguments: Namespace) -> None:
@@ -36,8 +40,7 @@ def list_chats(arguments: Namespace) -> None:
     with open_log(arguments) as log:
         for place, chat in enumerate(log.chats()):
             if arguments.json:
-                times = {"firstAt": chat.first_at, "lastAt": chat.last_at}
-                print_json({"chatId": chat.chat_id, "events": chat.rows, **times, "status": chat.status})
+                print_json(chat.as_json())
                 continue
             if not place:
                 print(f"{'LAST EVENT (UTC)':<19}  {'EVENTS':>9}  {'STATUS':<9}  CHAT")
@@ -52,20 +55,7 @@ def verify(arguments: Namespace) -> int:
             result = log.verify(chat_id)
             chats, rows, damaged = chats + 1, rows + result.rows, damaged + (not result)
             if arguments.json:
-                damage = result.damage and {
-                    "sequenceNumber": result.damage.sequence_number,
-                    "kind": result.damage.kind,
-                    "message": result.damage.message,
-                }
-                print_json(
-                    {
-                        "chatId": chat_id,
-                        "ok": result.ok,
-                        "rows": result.rows,
-                        "headHash": result.head_hash,
-                        "damage": damage,
-                    }
-                )
+                print_json(result.as_json())
             elif one_chat or not result:
                 print(describe_verification(result))
     if not one_chat and not arguments.json:
@@ -89,23 +79,8 @@ def dead_letters(arguments: Namespace) -> None:
         letters = chain(log.dead_letters(), () if arguments.tenant else log.dead_letters(unattributed=True))
         for letter in letters:
             if arguments.json:
-                print_json(_letter_json(letter))
+                print_json(letter.as_json())
             else:
                 source = f"partition {letter.source_partition} offset {letter.source_offset}"
                 names = f" chat {letter.chat_id!r} event {letter.event_id!r}" if letter.tenant_id else ""
                 print(printable(f"{to_iso(letter.rejected_at_us)} {source}{names}: {letter.code}: {letter.reason}"))
-
-
-def _letter_json(letter: DeadLetter) -> dict[str, object]:
-    return {
-        "tenantId": letter.tenant_id or None,
-        "chatId": letter.chat_id or None,
-        "id": letter.event_id or None,
-        "code": letter.code,
-        "reason": letter.reason,
-        "rejectedAt": to_iso(letter.rejected_at_us),
-        "partition": letter.source_partition,
-        "offset": letter.source_offset,
-        "sizeBytes": letter.size_bytes,
-        "recordBase64": letter.record,
-    }

@@ -38,6 +38,8 @@ def status(arguments: Namespace) -> int:
         lag = ", ".join(f"{stage} {offsets:,}" for stage, offsets in report.get("lag_by_stage", {}).items())
         print(f"{'Kafka':<12}{report['bootstrap_servers']}")
         print(f"{'Postgres':<12}{database.get('host', 'localhost')}:{database.get('port', 5432)}")
+        if report["http_url"]:
+            print(f"{'HTTP':<12}{report['http_url']}")
         print(f"{'lag':<12}{lag or report.get('problem', 'unknown')}")
         for name, process in report["processes"].items():
             print(f"{name:<12}" + (f"running, pid {process['pid']}" if process["pid"] else "restarting"))

@@ -38,6 +38,11 @@ def run(arguments: Namespace) -> None:
 
         run_projector(settings)
         return
+    if arguments.role == "server":
+        from ..server.worker import run_server
+
+        run_server(settings.override(http_host=arguments.host, http_port=arguments.port))
+        return
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())

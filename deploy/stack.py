@@ -77,7 +77,7 @@ def status(settings: Settings) -> dict[str, Any]:
         "home": str(settings.home),
         "bootstrap_servers": settings.bootstrap_servers or state.bootstrap_servers or None,
         "database_url": settings.database_url or state.database_url or None,
-        "http_url": None,
+        "http_url": state.http_url if state.is_running else None,
         "lag": None,
         "processes": {name: {"pid": pid} for name, pid in pids.items()},
     }

@@ -41,6 +41,7 @@ class StackState(msgspec.Struct):
     bootstrap_servers: str = ""
     runs_kafka: bool = False
     database_url: str = ""
+    http_url: str | None = None
     supervisor: ProcessId | None = None
     ready: bool = False
     processes: dict[str, ProcessId] = {}

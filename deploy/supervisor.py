@@ -7,7 +7,9 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import psutil
@@ -21,7 +23,7 @@ from .programs import StackError
 from .service import Service
 from .state import ProcessId, StackState
 
-WORKERS = ("stamper", "sink", "projector")
+WORKERS = ("stamper", "sink", "projector", "server")
 # -P keeps the working folder out of the import path.
 TURNLOG = (sys.executable, "-P", "-m", "turnlog.cli")
 _LOCAL_PARTITIONS = 8
@@ -70,8 +72,9 @@ class Supervisor:
 
     def _start(self) -> None:
         given, state = self._settings, self._state
-        state.choose_ports(["kafka", "controller", "postgres"])
+        state.choose_ports(["kafka", "controller", "postgres", "http"])
         state.bootstrap_servers = given.bootstrap_servers or f"127.0.0.1:{state.ports['kafka']}"
+        state.http_url = None
         state.runs_kafka = not given.bootstrap_servers
         state.database_url = given.database_url or database_url(state.ports["postgres"], state.password)
         self._save()
@@ -91,8 +94,13 @@ class Supervisor:
         # Stacks on several machines may share a cluster, so the id comes from something that is this one's alone.
         worker_id = given.worker_id or derive_id(state.password)
         environment = os.environ | {"TURNLOG_HOME": str(given.home), "TURNLOG_WORKER_ID": worker_id}
+        port = int(environment.setdefault("TURNLOG_HTTP_PORT", str(state.ports["http"])))
+        host = "127.0.0.1" if given.http_host in ("0.0.0.0", "::") else given.http_host
+        state.http_url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         for role in WORKERS:
-            self._add(Service(role, [*TURNLOG, "run", role], options={"env": environment}))
+            is_ready = partial(_answers, host, port) if role == "server" else lambda: True
+            self._add(Service(role, [*TURNLOG, "run", role], is_ready, options={"env": environment}))
+        self._await_ready()
 
     def _add(self, service: Service) -> None:
         log.info("starting %s", service.name)
@@ -140,6 +148,13 @@ class Supervisor:
 
     def _save(self) -> None:
         self._state.write(self._settings.stack_file)
+
+
+def _answers(host: str, port: int) -> bool:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, timeout=1)) as connection:
+        connection.request("GET", "/healthz")
+        return connection.getresponse().status == 200
+    return False
 
 
 def _interrupt(*_: object) -> None:

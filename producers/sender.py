@@ -55,6 +55,14 @@ class Sender:
                 "too_large",
             )
 
+    def ready_to_send(self, event: Event) -> Outgoing:
+        """Its large values are offloaded now, and not by `send`."""
+        outgoing = Outgoing.of(event, EVENTS.encode(event))
+        if outgoing.is_large:
+            self.check_size(event)
+            return outgoing._replace(record=self._offloaded(outgoing.record), is_large=False)
+        return outgoing
+
     def send(self, chunk: Sequence[Outgoing], keep_waiting: Callable[[], bool]) -> bool:
         """True once Kafka has confirmed all of it. Otherwise all of it must be sent again."""
         try:
@@ -72,11 +80,15 @@ class Sender:
         except KafkaException as error:
             self._on_refusal(error.args[0])
         if self._refused:
-            self.stop()
-            self._producer = self._new_producer()  # the error may have been fatal to the old one
+            self.start_afresh()  # the error may have been fatal to the producer
             return False
         self.problem = None
         return True
+
+    def start_afresh(self) -> None:
+        """Give up what Kafka has not confirmed."""
+        self.stop()
+        self._producer = self._new_producer()
 
     def stop(self) -> None:
         self._refused = True  # the purge is no news

@@ -15,7 +15,9 @@ _message_id = id_in("messageId")
 _turn_id = id_in("turnId")
 
 
-def _key(row: Row) -> str:
+def _key(row: Row) -> str | None:
+    if row.event_type == MODEL_RESPONDED and mapping(row.payload.get("response")).keys() == {"usage"}:
+        return _message_id(row)  # it says nothing, though it may end a message that was streamed
     if message_id := _message_id(row):
         return message_id
     return row.id if row.event_type in _WHOLE_MESSAGES else _turn_id(row) or "unnamed"

@@ -1,11 +1,13 @@
-"""A workflow run's state. Its entities are the run, each step, parallel group, cycle and sub-run."""
+"""A workflow run's state. Its entities are the run, each step, parallel group, cycle, sub-run and span."""
 
 from typing import Any
 
 from ..schemas import Row
 from ..schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
+from ..schemas.spans import SPAN
 from .definition import Projection
 from .fields import State, id_in, identifier, mapping, text
+from .traces import link_of, repeats_in, span_id_of
 from .usage import USAGE_FIELDS, model_call
 
 UNKNOWN = "unknown"
@@ -22,6 +24,10 @@ _call_id = id_in("callId")
 def _key(row: Row) -> str | None:
     if row.event_type in SUB_RUN_TYPES:
         return f"subrun:{_call_id(row)}" if _may_be_sub_run(row) else None
+    if row.event_type == SPAN:
+        return f"span:{row.id}"
+    if row.event_type == MODEL_RESPONDED and (span_id := span_id_of(row)):
+        return f"span:{span_id}"
     if row.event_type.startswith("Parallel"):
         return f"group:{_group_id(row) or ''}"
     if row.event_type == "OuterLoopCycleCompleted":
@@ -61,6 +67,8 @@ def _reduce(state: State | None, row: Row) -> State:
     kind = str(_key(row)).partition(":")[0]
     if kind == "cycle":
         return state or row.payload | {"kind": kind}
+    if kind == "span":
+        return _apply_to_span(state or {"kind": kind, "link": None, "usage": _no_usage()}, row)
     if kind == "group":
         return _apply_to_group(
             state or {"kind": kind, "groupId": _group_id(row), "status": "running", "branches": {}}, row
@@ -75,9 +83,22 @@ def _reduce(state: State | None, row: Row) -> State:
     if row.event_type != MODEL_RESPONDED:
         _note_artifacts(state, row.payload)
         (_apply_to_run if kind == "run" else _apply_to_step)(state, row)
-    elif call := model_call(row):
+    else:
+        _add_usage(state, row)
+    return state
+
+
+def _add_usage(state: State, row: Row) -> None:
+    if call := model_call(row):
         for name, count in zip((*USAGE_FIELDS, "calls"), (*call.tokens, 1), strict=True):
             state["usage"][name] += count
+
+
+def _apply_to_span(state: State, row: Row) -> State:
+    if row.event_type == SPAN:
+        state["link"] = link_of(row)
+    else:
+        _add_usage(state, row)
     return state
 
 
@@ -145,8 +166,11 @@ def _finalize(states: dict[str, State]) -> State:
         return [state for state in states.values() if state["kind"] == kind]
 
     run, steps = states.get("run") or _new_run(), of_kind("step")
+    spans = {key.removeprefix("span:"): state for key, state in states.items() if state["kind"] == "span"}
+    repeats = repeats_in({span_id: span["link"] for span_id, span in spans.items() if span["link"]})
+    counted = [run, *steps, *(span for span_id, span in spans.items() if span_id not in repeats)]
     return run | {
-        "usage": {name: sum(each["usage"][name] for each in (run, *steps)) for name in run["usage"]},
+        "usage": {name: sum(each["usage"][name] for each in counted) for name in run["usage"]},
         "unattributedUsage": run["usage"],
         "artifacts": list(dict.fromkeys(reference for each in (run, *steps) for reference in each["artifacts"])),
         "steps": {step["stepPath"]: step for step in steps},
@@ -162,7 +186,7 @@ run_state = Projection(
     _reduce,
     (
         *(*STATUS_AFTER, "WorkflowVersionRegistered", *_STEP_TYPES, "ParallelGroup*", "ParallelBranch*"),
-        *("OuterLoopCycleCompleted", MODEL_RESPONDED, *SUB_RUN_TYPES),
+        *("OuterLoopCycleCompleted", MODEL_RESPONDED, SPAN, *SUB_RUN_TYPES),
     ),
     _key,
     _finalize,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from ..schemas import Row
+from ..schemas.spans import SPAN_MESSAGE_PREFIX
 from .artifacts import artifacts
 from .chat import config, user_cards
 from .definition import Fold
@@ -64,6 +65,21 @@ def hydrate_from_events(rows: Iterable[Row]) -> SessionState:
         artifacts=state[artifacts],
         config=state[config],
     )
+
+
+def join_states(states: Iterable[tuple[str, SessionState]]) -> SessionState:
+    """The states of several chats as one, each entity with its `chatId`. Its sequence number counts all their rows."""
+    joined, repeated = hydrate_from_events(()), set[str]()
+    for chat_id, state in states:
+        # Each trace of a conversation has the turns before it again.
+        state.messages = [message for message in state.messages if message["messageId"] not in repeated]
+        repeated |= {m["messageId"] for m in state.messages if m["messageId"].startswith(SPAN_MESSAGE_PREFIX)}
+        joined.sequence_number += state.sequence_number
+        joined.config |= state.config
+        for name, entities in msgspec.structs.asdict(state).items():
+            if isinstance(entities, list):
+                getattr(joined, name).extend(entity | {"chatId": chat_id} for entity in entities)
+    return joined
 
 
 def _assign_turns(all_messages: list[State], states: Iterable[State]) -> None:

@@ -17,6 +17,9 @@ class Artifact(NamedTuple):
     size_bytes: int | None
     """None if it is missing from the store."""
 
+    def as_json(self) -> dict[str, object]:
+        return dict(zip(("ref", "sequenceNumber", "path", "sizeBytes"), self, strict=True))
+
 
 def artifacts_of(row: Row, store: ArtifactStore) -> Iterator[Artifact]:
     for path, digest in Offloaded.parse(row.offloaded or "").artifacts:

@@ -12,11 +12,13 @@ from ..projections.cost import Report, build_report
 from ..projections.loading import find_projection
 from ..projections.runs import SUB_RUN_TYPES, UNKNOWN
 from ..projections.session import SESSION_PROJECTIONS
+from ..projections.traces import without_repeats
 from ..runtime import Settings
 from ..schemas import Row, TurnlogError
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import is_id
 from ..schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
+from ..schemas.spans import SPAN
 
 if TYPE_CHECKING:
     from ..projections.prices import PriceBook
@@ -52,7 +54,7 @@ class ChatReader(ABC):
         return list(self.iterate(chat_id))
 
     def fold(self, projection: Projection | str, chat_id: str, *, until: int | None = None) -> FoldResult:
-        found = self._projection(projection)
+        found = self.projection(projection)
         return fold(found, self._rows_for([found], chat_id, until=until))
 
     def hydrate(self, chat_id: str, *, until: int | None = None) -> SessionState:
@@ -60,12 +62,17 @@ class ChatReader(ABC):
 
     def report(self, run_id: str, *, include_subruns: bool = False, prices: PriceFile = None) -> Report:
         """What a run's model calls cost. `prices` names a price file, in place of the one in the settings."""
-        changes = self.iterate(run_id, types=STATUS_AFTER)
-        status = [UNKNOWN, *(STATUS_AFTER[row.event_type] for row in changes)][-1]
         run_ids = self._with_sub_runs(run_id) if include_subruns else [run_id]
-        responses = chain.from_iterable(self.iterate(each, types=MODEL_RESPONDED) for each in run_ids)
-        report = build_report(run_id, status, responses, price_book(prices or self.settings.price_file))
-        report.sub_runs = run_ids[1:]
+        return self._report(run_id, run_ids, self._status(run_id), prices)
+
+    def _status(self, run_id: str) -> str:
+        return [UNKNOWN, *(STATUS_AFTER[row.event_type] for row in self.iterate(run_id, types=STATUS_AFTER))][-1]
+
+    def _report(self, name: str, chat_ids: list[str], status: str, prices: PriceFile) -> Report:
+        responses = chain.from_iterable(self.iterate(each, types=MODEL_RESPONDED) for each in chat_ids)
+        calls = without_repeats(responses, lambda chat_id: self.iterate(chat_id, types=SPAN))
+        report = build_report(name, status, calls, price_book(prices or self.settings.price_file))
+        report.sub_runs = [chat_id for chat_id in chat_ids if chat_id != name]
         return report
 
     def _with_sub_runs(self, run_id: str) -> list[str]:
@@ -86,7 +93,7 @@ class ChatReader(ABC):
                 self.resolve(row) if row.offloaded and any(each.reads(row.event_type) for each in projections) else row
             )
 
-    def _projection(self, projection: Projection | str) -> Projection:
+    def projection(self, projection: Projection | str) -> Projection:
         return find_projection(projection, self.settings.projections) if isinstance(projection, str) else projection
 
 

@@ -1,14 +1,17 @@
 """Cost across runs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
 from itertools import chain
 
 from ..projections.cost import CostRow, Dimension, group_costs
+from ..projections.traces import without_repeats
 from ..runtime import Settings
 from ..runtime.postgres import Database
+from ..schemas import Row
 from ..schemas.run_events import MODEL_RESPONDED
+from ..schemas.spans import SPAN
 from .chats import PriceFile, price_book
 from .selection import Filters, Selection
 
@@ -23,8 +26,15 @@ def costs_of(
     prices: PriceFile,
 ) -> Costs:
     filters = Filters(types=MODEL_RESPONDED, since=since, before=before)
-    pages = (page for selection in selections for page in selection.query_pages(filters))
-    return group_costs(chain.from_iterable(pages), by, price_book(prices))
+    calls = chain.from_iterable(_calls(selection, filters) for selection in selections)
+    return group_costs(calls, by, price_book(prices))
+
+
+def _calls(selection: Selection, filters: Filters) -> Iterator[Row]:
+    return without_repeats(
+        chain.from_iterable(selection.query_pages(filters)),
+        lambda chat_id: chain.from_iterable(selection.chat_pages(chat_id, 0, {"types": SPAN})),
+    )
 
 
 def costs_of_all_tenants(

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from itertools import starmap
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta
 
 from ..runtime.postgres import Database, microseconds
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import EventKey
-from ..schemas.times import EARLIEST_US, to_datetime
+from ..schemas.times import EARLIEST_US, LATEST_US, to_datetime
 from .selection import paged
 
 # A letter can hold megabytes.
@@ -20,13 +23,21 @@ _SELECT = f"""
 _ORDER = "rejected_at, source_partition, source_offset"
 
 
-def dead_letter_pages(database: Database, tenant_id: str) -> Iterator[list[DeadLetter]]:
+class LetterCursor(NamedTuple):
+    rejected_at_us: Annotated[int, Meta(ge=EARLIEST_US, le=LATEST_US)] = EARLIEST_US
+    source_partition: int = 0
+    source_offset: int = 0
+
+    @classmethod
+    def of(cls, letter: DeadLetter) -> "LetterCursor":
+        return cls(letter.rejected_at_us, letter.source_partition, letter.source_offset)
+
+
+def dead_letter_pages(database: Database, tenant_id: str, after: LetterCursor | None) -> Iterator[list[DeadLetter]]:
     """Oldest first. The tenant "" has the records from which no tenant could be read."""
 
     def fetch_after(last: DeadLetter | None) -> list[DeadLetter]:
-        time_us, *source = (
-            (last.rejected_at_us, last.source_partition, last.source_offset) if last else (EARLIEST_US, 0, 0)
-        )
+        time_us, *source = LetterCursor.of(last) if last else after or LetterCursor()
         query = f"{_SELECT} WHERE tenant_id = %s AND ({_ORDER}) > (%s, %s, %s) ORDER BY {_ORDER} LIMIT {_PAGE_LETTERS}"
         return list(starmap(DeadLetter, database.fetch(query, [tenant_id, to_datetime(time_us), *source])))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
+from heapq import merge
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -29,6 +30,9 @@ class EntityState(NamedTuple):
     def of(cls, chat_id: str, entity: Entity) -> "EntityState":
         return cls(chat_id, entity.key, entity.state, entity.sequence_number, entity.first_sequence_number)
 
+    def as_json(self) -> dict[str, Any]:
+        return {"chatId": self.chat_id, "key": self.key, "sequenceNumber": self.sequence_number, "state": self.state}
+
 
 class StoredEntity(NamedTuple):
     chat_id: str
@@ -41,12 +45,18 @@ class StoredEntity(NamedTuple):
 
 
 def stored_entities(
-    selection: Selection, name: str, chat_id: str | None, status: str | None = None
+    selection: Selection,
+    name: str,
+    chat_id: str | None,
+    status: str | None = None,
+    after: tuple[str, str] | None = None,
 ) -> Iterator[StoredEntity]:
     conditions = {"tenant_id": selection.tenant_id, "projection": name, "chat_id": chat_id, "status": status}
     given = {column: value for column, value in conditions.items() if value is not None}
     for column, value in given.items():
         check_id(column, value)
+    for part in filter(None, after or ()):
+        check_id("after", part)
     query = f"""
         SELECT chat_id, key, coalesce(state_exact, state::text), sequence_number, first_sequence_number, status
         FROM turnlog_entities WHERE {" AND ".join(f"{column} = %s" for column in given)} AND (chat_id, key) > (%s, %s)
@@ -54,8 +64,8 @@ def stored_entities(
     """
 
     def fetch_after(last: StoredEntity | None) -> list[StoredEntity]:
-        after = last[:2] if last else ("", "")
-        return [StoredEntity(*values) for values in selection.database.fetch(query, [*given.values(), *after])]
+        start = last[:2] if last else after or ("", "")
+        return [StoredEntity(*values) for values in selection.database.fetch(query, [*given.values(), *start])]
 
     return chain.from_iterable(paged(fetch_after))
 
@@ -65,12 +75,14 @@ def live_entities(
     projection: Projection,
     chat_id: str | None,
     status: str | None,
+    after: tuple[str, str] | None,
     rows_of: Callable[[str], Iterable[Row]],
 ) -> Iterator[EntityState]:
     """Those that are deferred, or may hold an artifact's reference, are folded from their chat's resolved rows."""
-    stored = stored_entities(selection, projection.name, chat_id, status)
+    stored = stored_entities(selection, projection.name, chat_id, status, after)
     if status not in (None, DEFERRED_STATUS):
-        stored = chain(stored, stored_entities(selection, projection.name, chat_id, DEFERRED_STATUS))
+        deferred = stored_entities(selection, projection.name, chat_id, DEFERRED_STATUS, after)
+        stored = iter(merge(stored, deferred, key=lambda each: each[:2]))
     folded_chat, folded = None, Fold(projection)
     for each in stored:
         if each.state_json is not None and REFERENCE_PREFIX not in each.state_json:

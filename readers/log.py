@@ -6,8 +6,10 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Self, Unpack
 
-from ..projections import BUILT_IN, Projection, ProjectionError
-from ..projections.cost import Dimension
+from ..projections import BUILT_IN, Projection, ProjectionError, SessionState
+from ..projections.cost import Dimension, Report
+from ..projections.runs import UNKNOWN
+from ..projections.session import join_states
 from ..runtime import Settings
 from ..runtime.artifacts import ArtifactStore
 from ..runtime.postgres import Database
@@ -19,7 +21,7 @@ from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
 from .artifacts import Artifact, artifacts_of, digest_in
 from .chats import ChatReader, EventRejectedError, PriceFile
 from .costs import Costs, costs_of
-from .dead_letters import dead_letter_pages, latest_dead_letter
+from .dead_letters import LetterCursor, dead_letter_pages, latest_dead_letter
 from .entities import EntityState, Watch, live_entities
 from .selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
 from .verify import Verification, stored_manifest, verify_chat
@@ -39,9 +41,12 @@ class EventLog(ChatReader):
         check_id("tenant_id", tenant_id)
         self.tenant_id = tenant_id
         self.settings = (settings or Settings.load()).override(database_url=database_url)
-        self._database = Database(self.settings)
+        self._database = self._open_database()
         self._selection = Selection(self._database, tenant_id)
         self._wakeups = Wakeups(self.settings)
+
+    def _open_database(self) -> Database:
+        return Database(self.settings)
 
     def iterate(
         self,
@@ -64,16 +69,29 @@ class EventLog(ChatReader):
         """A session's rows across its chats, by event id."""
         return self._selection.session_page(session_id, after, limit)
 
-    def chats(self) -> Iterator[ChatExtent]:
-        return chain.from_iterable(self._selection.chats())
+    def session_chats(self, session_id: str) -> list[str]:
+        """The chats that have a row of the session, in the order of those rows' times."""
+        return self._selection.session_chats(session_id)
+
+    def hydrate_session(self, session_id: str) -> SessionState:
+        return join_states((chat_id, self.hydrate(chat_id)) for chat_id in self.session_chats(session_id))
+
+    def session_report(self, session_id: str, *, prices: PriceFile = None) -> Report:
+        """Over the whole of each of the session's chats."""
+        chat_ids = self.session_chats(session_id)
+        return self._report(session_id, chat_ids, self._status(chat_ids[-1]) if chat_ids else UNKNOWN, prices)
+
+    def chats(self, after: str | None = None) -> Iterator[ChatExtent]:
+        """By id."""
+        return chain.from_iterable(self._selection.chats(after))
 
     def last_sequence_number(self, chat_id: str) -> int:
         """0 for a chat with no rows."""
         return self._selection.last_sequence_number(chat_id)
 
-    def dead_letters(self, *, unattributed: bool = False) -> Iterator[DeadLetter]:
+    def dead_letters(self, *, unattributed: bool = False, after: LetterCursor | None = None) -> Iterator[DeadLetter]:
         """This tenant's, oldest first; or else the records from which no tenant could be read."""
-        return chain.from_iterable(dead_letter_pages(self._database, "" if unattributed else self.tenant_id))
+        return chain.from_iterable(dead_letter_pages(self._database, "" if unattributed else self.tenant_id, after))
 
     def verify(self, chat_id: str) -> Verification:
         return verify_chat(self._selection, chat_id, self.resolve)
@@ -109,16 +127,21 @@ class EventLog(ChatReader):
         return costs_of([self._selection], by, since, before, prices or self.settings.price_file)
 
     def entities(
-        self, projection: Projection | str, *, chat_id: str | None = None, status: str | None = None
+        self,
+        projection: Projection | str,
+        *,
+        chat_id: str | None = None,
+        status: str | None = None,
+        after: tuple[str, str] | None = None,
     ) -> Iterator[EntityState]:
-        """From the live table, across chats."""
+        """From the live table, by chat and key; `after` is such a pair."""
         found = self._live_projection(projection)
-        return live_entities(self._selection, found, chat_id, status, lambda chat: self._rows_for([found], chat))
+        return live_entities(self._selection, found, chat_id, status, after, lambda chat: self._rows_for([found], chat))
 
     def live(self, projection: Projection | str, chat_id: str) -> Any:
         """The state that `fold` gives, as far as the projector has come, without reading the rows."""
         entities = sorted(self.entities(projection, chat_id=chat_id), key=lambda each: each.first_sequence_number)
-        return self._projection(projection).result({each.key: each.state for each in entities})
+        return self.projection(projection).result({each.key: each.state for each in entities})
 
     def watch(
         self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None
@@ -128,7 +151,7 @@ class EventLog(ChatReader):
 
     def _live_projection(self, projection: Projection | str) -> Projection:
         """An empty table must not pass for an empty result."""
-        found = self._projection(projection)
+        found = self.projection(projection)
         if found not in BUILT_IN and not self._database.fetch(
             "SELECT FROM turnlog_projections WHERE name = %s", [found.name]
         ):
@@ -177,7 +200,7 @@ class EventLog(ChatReader):
         return Poll(poll, f"a new row of chat {chat_id!r}")
 
     def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[EntityState]:
-        found = self._projection(projection)
+        found = self.projection(projection)
         watch = Watch(found, chat_id, after)
 
         def poll() -> list[EntityState]:

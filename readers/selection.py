@@ -7,10 +7,10 @@ from itertools import starmap
 from typing import Any, NamedTuple, TypedDict, TypeVar
 
 from ..runtime.postgres import Database, microseconds
-from ..runtime.queries import EVENT_BY_KEY, PAGE_ROWS, ROW_COLUMNS
+from ..runtime.queries import CHAT_KEY, EVENT_BY_KEY, PAGE_ROWS, ROW_COLUMNS
 from ..schemas import ActorType, Row, Severity
-from ..schemas.event import check_id
-from ..schemas.times import to_datetime, to_iso, to_microseconds
+from ..schemas.event import check_id, is_id
+from ..schemas.times import EARLIEST_US, LATEST_US, to_datetime, to_iso, to_microseconds
 
 T = TypeVar("T")
 
@@ -52,6 +52,9 @@ class ChatExtent(NamedTuple):
     last_at: str
     status: str | None
     """From the live summary; None until the projector has seen the chat."""
+
+    def as_json(self) -> dict[str, Any]:
+        return dict(zip(("chatId", "events", "firstAt", "lastAt", "status"), self, strict=True))
 
 
 # Steps from chat to chat through the index, so its cost does not depend on their lengths.
@@ -121,13 +124,11 @@ class Selection:
             )
         )
         yield from paged(
-            lambda last: self._select(
-                filters, "coalesce(chat_id, '') = '' AND id > %s ORDER BY id", [last.id if last else ""]
-            )
+            lambda last: self._select(filters, f"{CHAT_KEY} = '' AND id > %s ORDER BY id", [last.id if last else ""])
         )
 
     def session_page(self, session_id: str, after: SessionCursor | None, limit: int) -> SessionPage:
-        order = "id, coalesce(chat_id, '')"
+        order = f"id, {CHAT_KEY}"
         rows = self._select(
             {"session_id": session_id},
             f"({order}) > (%s, %s) ORDER BY {order}",
@@ -150,9 +151,22 @@ class Selection:
         query = f"SELECT event_type, count(*) FROM harness_event_log WHERE {where} GROUP BY 1 ORDER BY 1"
         return dict(self.database.fetch(query, parameters))
 
-    def chats(self) -> Iterator[list[ChatExtent]]:
+    def session_chats(self, session_id: str) -> list[str]:
+        where, parameters = self._where({"session_id": session_id})
+        query = f"""
+            SELECT chat_id FROM harness_event_log WHERE {where} AND chat_id IS NOT NULL
+            GROUP BY 1 ORDER BY min(created_at), 1
+        """
+        return [chat_id for (chat_id,) in self.database.fetch(query, parameters)]
+
+    def chats(self, after: str | None = None) -> Iterator[list[ChatExtent]]:
+        if after:
+            check_id("after", after)
+
         def fetch_after(last: ChatExtent | None) -> list[ChatExtent]:
-            found = self.database.fetch(_CHATS, {"tenant": self.tenant_id, "after": last.chat_id if last else ""})
+            found = self.database.fetch(
+                _CHATS, {"tenant": self.tenant_id, "after": last.chat_id if last else after or ""}
+            )
             return [
                 ChatExtent(chat_id, rows, to_iso(start), to_iso(end), status)
                 for chat_id, rows, start, end, status in found
@@ -174,9 +188,11 @@ class Selection:
             if value is None:
                 continue
             if name == "types":
-                conditions["event_type = ANY(%s)"] = [value] if isinstance(value, str) else list(value)
+                conditions["event_type = ANY(%s)"] = list(filter(is_id, [value] if isinstance(value, str) else value))
             elif name in ("since", "before"):
-                conditions[f"created_at {'>=' if name == 'since' else '<'} %s"] = to_datetime(to_microseconds(value))
+                conditions[f"created_at {'>=' if name == 'since' else '<'} %s"] = to_datetime(
+                    min(max(to_microseconds(value), EARLIEST_US), LATEST_US)
+                )
             else:
                 check_id(name, value)
                 conditions[f"{name} = %s"] = value

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, Literal
 
 from ..runtime.queries import ROW_COLUMNS
@@ -48,6 +48,10 @@ class Verification:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def as_json(self) -> dict[str, Any]:
+        damage = self.damage and dict(zip(("sequenceNumber", "kind", "message"), astuple(self.damage), strict=True))
+        return {"chatId": self.chat_id, "ok": self.ok, "rows": self.rows, "headHash": self.head_hash, "damage": damage}
 
 
 def verify_chat(selection: Selection, chat_id: str, resolve: Callable[[Row], Row]) -> Verification:

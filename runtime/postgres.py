@@ -59,8 +59,11 @@ class Database:
     def connection(self) -> Connection:
         with self._lock:
             if self._connection is None or self._connection.closed:
-                self._connection = connect(self._settings)
+                self._connection = self._open()
             return self._connection
+
+    def _open(self) -> Connection:
+        return connect(self._settings)
 
     def fetch(self, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
         """Run a read, and once more if the connection turns out to have broken while it was idle."""

@@ -11,6 +11,9 @@ from .postgres import Connection, Database, NotMigratedError, fetch, microsecond
 
 PAGE_ROWS = 1000
 
+# As the indexes spell it.
+CHAT_KEY = "CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END"
+
 # In the order of Row's fields.
 ROW_COLUMNS = f"""
     log.tenant_id, log.chat_id, coalesce(sequence_number, 0), coalesce(prev_hash, ''), coalesce(row_hash, ''),
@@ -19,10 +22,10 @@ ROW_COLUMNS = f"""
 """
 
 # LATERAL with a LIMIT makes each wanted key one index probe, whatever the table's statistics say.
-EVENT_BY_KEY = """
+EVENT_BY_KEY = f"""
     LATERAL (
         SELECT * FROM harness_event_log
-        WHERE tenant_id = wanted.tenant AND coalesce(chat_id, '') = wanted.chat AND id = wanted.id LIMIT 1
+        WHERE tenant_id = wanted.tenant AND {CHAT_KEY} = wanted.chat AND id = wanted.id LIMIT 1
     ) AS log
 """
 
@@ -31,11 +34,11 @@ _ROWS_BY_KEY = f"""
     FROM unnest(%b::text[], %b::text[], %b::text[]) AS wanted (tenant, chat, id), {EVENT_BY_KEY}
 """
 
-_HEADS = """
+_HEADS = f"""
     SELECT wanted.tenant, wanted.chat, coalesce(last.sequence_number, 0), coalesce(last.row_hash, ''), greatest.id
     FROM unnest(%b::text[], %b::text[]) AS wanted (tenant, chat)
     CROSS JOIN LATERAL (
-        SELECT id FROM harness_event_log WHERE tenant_id = wanted.tenant AND coalesce(chat_id, '') = wanted.chat
+        SELECT id FROM harness_event_log WHERE tenant_id = wanted.tenant AND {CHAT_KEY} = wanted.chat
         ORDER BY id DESC LIMIT 1
     ) AS greatest
     LEFT JOIN LATERAL (
@@ -92,14 +95,14 @@ def rows_between(database: Database, chat: Chat, after: int, until: int) -> Iter
 
 def chat_lengths(connection: Connection, after: Chat, limit: int) -> dict[Chat, int]:
     """The next chats of all tenants, each with its last sequence number."""
-    query = """
+    query = f"""
         WITH RECURSIVE chats (tenant, chat) AS (
             SELECT %s::text COLLATE "C", %s::text COLLATE "C"
             UNION ALL
             SELECT next.* FROM chats, LATERAL (
-                SELECT tenant_id, coalesce(chat_id, '') FROM harness_event_log
+                SELECT tenant_id, {CHAT_KEY} FROM harness_event_log
                 -- No id holds a NUL, so this is the least that follows, and the index can jump to it.
-                WHERE (tenant_id, coalesce(chat_id, '')) >= (tenant, chat || chr(1)) ORDER BY 1, 2 LIMIT 1
+                WHERE (tenant_id, {CHAT_KEY}) >= (tenant, chat || chr(1)) ORDER BY 1, 2 LIMIT 1
             ) AS next
         )
         SELECT tenant, chat, (

@@ -24,6 +24,9 @@ _VARIABLES = {
     "price_file": str,
     "spool_dir": str,
     "spool_max_bytes": int,
+    "http_host": str,
+    "http_port": int,
+    "rate_limit": int,
 }
 
 
@@ -49,9 +52,17 @@ class Settings:
     price_file: str | None = None
     spool_dir: str | None = None
     spool_max_bytes: int = 2**30
+    http_host: str = "127.0.0.1"
+    http_port: int = 8080
+    rate_limit: int = 50_000
+    """Events a second, for each tenant at each server."""
     projections: Sequence[str] = ()
     """The modules that define a user's own projections."""
     home: Path = field(default_factory=default_home)
+
+    def __post_init__(self) -> None:
+        if self.rate_limit < 1:
+            raise SettingsError(f"TURNLOG_RATE_LIMIT must be 1 or more, not {self.rate_limit}")
 
     @classmethod
     def load(cls, **arguments: Any) -> Self:

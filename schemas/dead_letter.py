@@ -5,7 +5,7 @@ import msgspec
 from .errors import InvalidEventError
 from .event import Event, is_id
 from .limits import MAX_EVENT_BYTES
-from .times import now_us
+from .times import now_us, to_iso
 
 
 class DeadLetter(msgspec.Struct):
@@ -22,6 +22,20 @@ class DeadLetter(msgspec.Struct):
     source_offset: int
     size_bytes: int
     record: bytes
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "tenantId": self.tenant_id or None,
+            "chatId": self.chat_id or None,
+            "id": self.event_id or None,
+            "code": self.code,
+            "reason": self.reason,
+            "rejectedAt": to_iso(self.rejected_at_us),
+            "partition": self.source_partition,
+            "offset": self.source_offset,
+            "sizeBytes": self.size_bytes,
+            "recordBase64": self.record,
+        }
 
 
 def dead_letter(

@@ -103,7 +103,15 @@ def _entity_values(topic: str, record: EntityRecord) -> tuple[Any, ...]:
 
 
 def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Iterable[tuple[Any, ...]]) -> None:
-    with connection.cursor().copy(f"COPY {table} ({', '.join(columns)}) FROM STDIN (FORMAT binary)") as copy:
+    names = ", ".join(columns)
+    # Postgres refuses COPY under row-level security, so a role without BYPASSRLS goes through a table of its own.
+    if connection.execute("SELECT row_security_active(%s)", [table]).fetchall()[0][0]:
+        staged = f"staged_{table}"
+        connection.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {staged} (LIKE {table}) ON COMMIT DELETE ROWS")
+        _copy(connection, staged, columns, rows)
+        connection.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {staged}")
+        return
+    with connection.cursor().copy(f"COPY {table} ({names}) FROM STDIN (FORMAT binary)") as copy:
         copy.set_types(list(columns.values()))
         for row in rows:
             copy.write_row(row)

@@ -1,13 +1,15 @@
 """Turning a file into events, whatever kinds of record it holds."""
 
-import io
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, BinaryIO
 
 from ...schemas import Event, InvalidEventError
+from ...schemas.event import DEFAULT_TENANT
+from ..otlp import events_by_span, export_request_in
+from .agui import AguiStream
 from .json_events import ImportOptions, event_from_json
-from .json_stream import BadRecord, JsonStream
+from .json_stream import BadRecord, records_in
 from .occurrences import Occurrences
 from .transcripts import events_from_transcript, is_transcript
 
@@ -16,24 +18,32 @@ __all__ = ["BadRecord", "read_events"]
 
 def read_events(file: BinaryIO, options: ImportOptions) -> Iterator[tuple[int, Event] | BadRecord]:
     """Each event with the line on which its record starts, and each bad record with its cause."""
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     with closing(Occurrences()) as occurrences:
-        for record in JsonStream(text):
+        agui = AguiStream(options, occurrences)
+        for record in records_in(file):
             if isinstance(record, BadRecord):
                 yield record
                 continue
-            for item in _events_of(record.value, options, occurrences):
+            for item in _events_of(record.value, options, occurrences, agui):
                 yield (record.line, item) if isinstance(item, Event) else BadRecord(record.line, str(item))
-    text.detach()  # the caller closes the file
 
 
-def _events_of(value: Any, options: ImportOptions, occurrences: Occurrences) -> Iterator[Event | InvalidEventError]:
+def _events_of(
+    value: Any, options: ImportOptions, occurrences: Occurrences, agui: AguiStream
+) -> Iterator[Event | InvalidEventError]:
     try:
-        if not isinstance(value, dict):
-            raise InvalidEventError("a record must be a JSON object")
-        if is_transcript(value):
+        if isinstance(value, dict) and is_transcript(value):
             yield from events_from_transcript(value, options, occurrences)
+        elif isinstance(value, dict) and (request := export_request_in(value)):
+            yield from _events_of_traces(request, options)
+        elif isinstance(value, dict) and agui.recognises(value):
+            yield from agui.events(value)
         else:
-            yield event_from_json(value, options, occurrences)
+            yield event_from_json(value, options, occurrences.id_for)
     except InvalidEventError as error:
         yield error
+
+
+def _events_of_traces(request: dict[str, Any], options: ImportOptions) -> Iterator[Event | InvalidEventError]:
+    for events in events_by_span(request, options.tenant_id or DEFAULT_TENANT, options.chat_id):
+        yield from [events] if isinstance(events, InvalidEventError) else events

@@ -15,7 +15,6 @@ from ...schemas.offloading import join
 from ...schemas.payloads import capture
 from ...schemas.times import now_us
 from ...schemas.vocabulary import domain_and_kind
-from .occurrences import Occurrences
 from .timestamps import parse_time_us
 
 
@@ -31,7 +30,7 @@ class ImportOptions:
     """For rows that `turnlog events` printed with their references."""
 
 
-def _camel(name: str) -> str:
+def camel_case(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(map(str.title, rest))
 
@@ -48,14 +47,17 @@ _TEXTS = (
 _FIELDS = {
     spelling: name
     for name in (*_STAMPS, *_TEXTS, *ATTRIBUTES, "type", "payload", "created_at", "severity", "actor_type")
-    for spelling in (name, _camel(name))
+    for spelling in (name, camel_case(name))
 } | {"event_type": "type", "eventType": "type"}
 
 
-def event_from_json(record: dict[str, Any], options: ImportOptions, occurrences: Occurrences) -> Event:
+def event_from_json(record: object, options: ImportOptions, make_id: Callable[[Event, bool], str]) -> Event:
+    """`make_id` gets an event that has no id, and whether its record has a time."""
+    if not isinstance(record, dict):
+        raise InvalidEventError("a record must be a JSON object")
     fields, unknown = _split(record)
     if "type" not in fields:
-        raise InvalidEventError('the record has neither a "type" nor a list of "messages"')
+        raise InvalidEventError('the record has no "type"')
     event_type = fields.pop("type")
     _take_plugin_names(event_type, fields, unknown)
     tenant_id, chat_id = fields.pop("tenant_id", DEFAULT_TENANT), fields.pop("chat_id", None)
@@ -79,21 +81,14 @@ def event_from_json(record: dict[str, Any], options: ImportOptions, occurrences:
     event = new_event(
         options.tenant_id or tenant_id,
         options.chat_id or chat_id,
-        "derived below" if event_id is None else event_id,
+        "made below" if event_id is None else event_id,
         event_type,
         now_us() if created_at is None else parse_time_us(created_at, options.timezone),
         payload_json,
         fields,
     )
     if event_id is None:
-        dated = created_at is not None
-        envelope = (
-            event_type,
-            event.created_at_us if dated else None,
-            event.actor_type,
-            sorted(event.attributes.items()),
-        )
-        event.id = occurrences.id_for((event.tenant_id, event.chat_id), capture(envelope) + payload_json, dated=dated)
+        event.id = make_id(event, created_at is not None)
     return event
 
 

@@ -1,9 +1,10 @@
 """Splitting a stream into records: JSON Lines, one JSON array, or pretty-printed objects in a row."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TextIO
+from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import msgspec
 
@@ -15,7 +16,8 @@ _READ_CHARS = 64 * 1024
 # A float keeps its own digits. NaN and the infinities become null, as they do in the writer.
 _decode = json.JSONDecoder(parse_float=msgspec.Raw, parse_constant=lambda _: None).raw_decode
 # Files that were joined have a byte order mark in the middle.
-_GAP = re.compile(r"[\s\ufeff]*")
+# In a capture of Server-Sent Events, the records are what follows `data:`.
+_GAP = re.compile(r"(?:[\s\ufeff,]++|(?<![^\n])(?:data: ?(?:\[DONE\])?|(?:event|id|retry|):.*))*+")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -27,6 +29,12 @@ class Record(NamedTuple):
 class BadRecord(NamedTuple):
     line: int
     reason: str
+
+
+def records_in(file: BinaryIO) -> Iterator[Record | BadRecord]:
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    yield from JsonStream(text)
+    text.detach()  # the caller closes the file
 
 
 class JsonStream:
@@ -45,7 +53,7 @@ class JsonStream:
                 self._array_line = self._line
             elif first == "]" and self._array_line is not None:
                 self._array_line = None
-            elif first != ",":
+            else:
                 yield self._record()
                 continue
             self._at += 1

@@ -3,8 +3,9 @@
 import sqlite3
 from hashlib import sha256
 
-from ...schemas.event import Chat
+from ...schemas.event import Chat, Event
 from ...schemas.ids import derive_id
+from ...schemas.payloads import capture
 
 
 class Occurrences:
@@ -26,13 +27,16 @@ class Occurrences:
         self._database.execute("UPDATE seen SET times = times + 1 WHERE digest = ?", (digest,))
         return int(self._database.execute("SELECT times FROM seen WHERE digest = ?", (digest,)).fetchone()[0])
 
-    def id_for(self, chat: Chat, content: str, *, dated: bool) -> str:
+    def id_for(self, event: Event, dated: bool) -> str:
         """An id that stays the same when the file grows, or when other lines are mended, added or removed.
 
         Two files can hold the same undated line, such as a one-word delta, and mean two events. So
         its id also depends on the first such line that its file has for the chat.
         """
-        source = f"{chat[0]}\0{chat[1]}\0{content}"
+        chat = event.tenant_id, event.chat_id
+        time_us = event.created_at_us if dated else None
+        envelope = capture((event.event_type, time_us, event.actor_type, sorted(event.attributes.items())))
+        source = f"{event.tenant_id}\0{event.chat_id}\0{envelope}{event.payload_json}"
         if not dated:
             if chat not in self._openings:
                 self._openings[chat] = derive_id(source)

@@ -20,7 +20,7 @@ _NAME_FIELDS = (
 _EVENTS_PER_MESSAGE = 2**20
 
 
-class _Draft(NamedTuple):
+class Draft(NamedTuple):
     type: str
     payload: dict[str, Any]
     tool_call_id: Any = None
@@ -66,10 +66,10 @@ def events_from_transcript(
                 yield InvalidEventError(f"message {number}: {error}", error.code)
 
 
-def _drafts(message: dict[str, Any], message_id: str, tool_names: dict[str, Any]) -> Iterator[_Draft]:
+def _drafts(message: dict[str, Any], message_id: str, tool_names: dict[str, Any]) -> Iterator[Draft]:
     """Each message is stored whole; the tool events that it implies follow it."""
-    yield _Draft("message.added", {"messageId": message_id} | message)
-    for call in _objects(message.get("tool_calls")):
+    yield Draft("message.added", {"messageId": message_id} | message)
+    for call in objects_in(message.get("tool_calls")):
         function = call["function"] if isinstance(call.get("function"), dict) else call
         arguments = function.get("arguments", function.get("args"))
         if isinstance(arguments, str):
@@ -78,23 +78,23 @@ def _drafts(message: dict[str, Any], message_id: str, tool_names: dict[str, Any]
         yield _started(call.get("id"), function.get("name"), arguments, tool_names)
     if message["role"] == "tool":
         yield _ended(message.get("tool_call_id"), message, tool_names)
-    for block in _objects(message.get("content")):
+    for block in objects_in(message.get("content")):
         if block.get("type") == "tool_use":
             yield _started(block.get("id"), block.get("name"), block.get("input"), tool_names)
         elif block.get("type") == "tool_result":
             yield _ended(block.get("tool_use_id"), block, tool_names)
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
+def objects_in(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _started(call_id: Any, name: Any, arguments: Any, tool_names: dict[str, Any]) -> _Draft:
+def _started(call_id: Any, name: Any, arguments: Any, tool_names: dict[str, Any]) -> Draft:
     tool_names[str(call_id)] = name
-    return _Draft("tool.started", {"toolName": name, "args": arguments}, call_id)
+    return Draft("tool.started", {"toolName": name, "args": arguments}, call_id)
 
 
-def _ended(call_id: Any, result: dict[str, Any], tool_names: dict[str, Any]) -> _Draft:
+def _ended(call_id: Any, result: dict[str, Any], tool_names: dict[str, Any]) -> Draft:
     name = result.get("name") or tool_names.get(str(call_id))
     event_type, field = ("tool.failed", "error") if result.get("is_error") else ("tool.completed", "result")
-    return _Draft(event_type, {"toolName": name, field: result.get("content")}, call_id)
+    return Draft(event_type, {"toolName": name, field: result.get("content")}, call_id)

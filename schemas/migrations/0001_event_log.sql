@@ -30,8 +30,11 @@ CREATE TABLE harness_event_log (
 );
 
 CREATE UNIQUE INDEX harness_event_log_by_number ON harness_event_log (tenant_id, chat_id, sequence_number);
-CREATE UNIQUE INDEX harness_event_log_by_id ON harness_event_log (tenant_id, coalesce(chat_id, ''), id);
-CREATE INDEX harness_event_log_by_session ON harness_event_log (tenant_id, session_id, id, coalesce(chat_id, ''))
+-- Under row-level security, Postgres would not use a condition with coalesce() to search an index.
+CREATE UNIQUE INDEX harness_event_log_by_id
+    ON harness_event_log (tenant_id, (CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END), id);
+CREATE INDEX harness_event_log_by_session
+    ON harness_event_log (tenant_id, session_id, id, (CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END))
     WHERE session_id IS NOT NULL;
 
 CREATE FUNCTION turnlog_refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$

@@ -9,4 +9,4 @@ CREATE INDEX harness_event_log_run_status ON harness_event_log (tenant_id, chat_
 
 CREATE VIEW turnlog_manifests WITH (security_invoker) AS
     SELECT tenant_id, id AS manifest_hash, payload AS manifest, created_at
-    FROM harness_event_log WHERE coalesce(chat_id, '') = '' AND event_type = 'turnlog.manifest';
+    FROM harness_event_log WHERE CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END = '' AND event_type = 'turnlog.manifest';

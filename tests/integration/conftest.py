@@ -1,6 +1,7 @@
 import uuid
 
 import pytest
+from api import Api, new_key
 from psycopg.conninfo import make_conninfo
 from stacks import Deployment
 
@@ -36,6 +37,17 @@ def writer(stack, tenant):
 def log(stack, tenant):
     with EventLog(tenant, settings=stack.settings) as log:
         yield log
+
+
+@pytest.fixture(scope="session")
+def http_url(stack):
+    return stack.json("status", "--json")[0]["http_url"]
+
+
+@pytest.fixture
+def api(stack, http_url, tenant):
+    with Api(http_url, new_key(stack, tenant)) as api:
+        yield api
 
 
 class Cluster(Deployment):

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -22,3 +23,13 @@ def test_the_examples_of_a_page_run(stack, page, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     for query in examples(page, "sql"):
         assert stack.sql(query) is not None
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "bash")], ids=lambda page: page.name)
+def test_the_commands_of_a_page_run(stack, page, tmp_path):
+    environment = stack.environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
+    command = ["bash", "-eo", "pipefail", "-c", "\n".join(examples(page, "bash"))]
+    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for promised in examples(page, "output"):
+        assert promised.strip() in done.stdout

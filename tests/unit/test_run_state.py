@@ -55,7 +55,7 @@ def test_the_state_of_a_run_that_another_producer_wrote():
 
 def test_a_run_hydrates_like_any_chat():
     state = hydrate_from_events(ROWS)
-    assert [message["content"] for message in state.messages] == ["Planning", ""]
+    assert [message["content"] for message in state.messages] == ["Planning"]
     assert [(call["toolName"], call["status"], call["durationMs"]) for call in state.tool_calls] == [
         ("start_workflow", "completed", 4200),
         ("status", "completed", None),

@@ -1,0 +1,83 @@
+"""Tenants: what they use, their settings, and their analysts."""
+
+from dataclasses import dataclass, field
+
+from psycopg import sql
+
+from ..projections.cost import CostRow
+from ..readers.costs import costs_of_all_tenants
+from ..runtime import Settings
+from ..runtime.postgres import Database
+from ..runtime.queries import PAGE_ROWS, chat_lengths
+from ..schemas import TurnlogError
+from ..schemas.event import check_id
+
+_COUNTS = """
+    SELECT tenant_id, 'keys', count(*) FILTER (WHERE revoked_at IS NULL) FROM turnlog_api_keys GROUP BY 1
+    UNION ALL SELECT tenant_id, 'dead_letters', count(*) FROM turnlog_dead_letters WHERE tenant_id <> '' GROUP BY 1
+    UNION ALL SELECT tenant_id, 'rate_limit', rate_limit FROM turnlog_tenants
+"""
+
+
+@dataclass
+class TenantUsage:
+    chats: int = 0
+    events: int = 0
+    """Those that belong to a chat."""
+    dead_letters: int = 0
+    keys: int = 0
+    rate_limit: int | None = None
+    cost: CostRow = field(default_factory=CostRow)
+
+
+def usage_by_tenant(database: Database, settings: Settings) -> dict[str, TenantUsage]:
+    tenants: dict[str, TenantUsage] = {}
+    after = ("", "")
+    while lengths := chat_lengths(database.connection, after, 10 * PAGE_ROWS):
+        for after, length in lengths.items():
+            usage = tenants.setdefault(after[0], TenantUsage())
+            usage.chats += 1
+            usage.events += length
+    for tenant_id, name, count in database.fetch(_COUNTS):
+        setattr(tenants.setdefault(tenant_id, TenantUsage()), name, count)
+    for (tenant_id,), cost in costs_of_all_tenants(settings, ["tenant"]).items():
+        tenants.setdefault(tenant_id, TenantUsage()).cost = cost
+    return dict(sorted(tenants.items()))
+
+
+def set_rate_limit(database: Database, tenant_id: str, rate_limit: int | None) -> None:
+    check_id("tenant_id", tenant_id)
+    database.fetch(
+        "INSERT INTO turnlog_tenants (tenant_id, rate_limit) VALUES (%s, %s)"
+        " ON CONFLICT (tenant_id) DO UPDATE SET rate_limit = excluded.rate_limit RETURNING 1",
+        [tenant_id, rate_limit],
+    )
+
+
+def grant_analyst(database: Database, tenant_id: str, role: str) -> None:
+    """Let an existing database role read one tenant."""
+    check_id("tenant_id", tenant_id)
+    query = """
+        SELECT oid, rolsuper OR rolbypassrls OR pg_has_role(oid, 'turnlog_server', 'MEMBER')
+            OR pg_has_role(oid, (SELECT relowner FROM pg_class WHERE oid = 'harness_event_log'::regclass), 'MEMBER')
+        FROM pg_roles WHERE rolname = %s
+    """
+    with database.connection.transaction():
+        if not (found := database.fetch(query, [role])):
+            raise TurnlogError(f"the database has no role {role!r}; make one with CREATE ROLE … LOGIN PASSWORD …")
+        [(role_oid, sees_all)] = found
+        if sees_all:
+            raise TurnlogError(f"the role {role!r} can read every tenant as it is; use one with no other rights")
+        database.connection.execute(sql.SQL("GRANT turnlog_analyst TO {}").format(sql.Identifier(role)))
+        database.connection.execute(
+            "INSERT INTO turnlog_analysts VALUES (%s::oid, %s) ON CONFLICT DO NOTHING", [role_oid, tenant_id]
+        )
+
+
+def revoke_analyst(database: Database, tenant_id: str, role: str) -> None:
+    query = """
+        DELETE FROM turnlog_analysts
+        WHERE tenant_id = %s AND analyst = (SELECT oid FROM pg_roles WHERE rolname = %s) RETURNING 1
+    """
+    if not database.fetch(query, [tenant_id, role]):
+        raise TurnlogError(f"the role {role!r} has no grant for the tenant {tenant_id!r}")

@@ -1,0 +1,76 @@
+"""The ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..runtime import Settings
+from . import events_in, reads, streams, traces_in
+from .callers import Parts
+from .errors import handle_errors, json_response
+from .hub import Hub
+from .publisher import Publisher
+from .tenancy import Tenants
+
+_HEADERS = [
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"default-src 'none'; frame-ancestors 'none'; sandbox"),
+]
+_ERROR = {"application/json": {"schema": {"type": "object", "properties": {"message": {"type": "string"}}}}}
+_FAILURES: dict[int | str, dict[str, Any]] = {
+    "4XX": {"description": "Refused: the message names the cause. 429 has a Retry-After.", "content": _ERROR},
+    503: {"description": "Kafka, Postgres or the artifact store is away. Try again.", "content": _ERROR},
+}
+
+
+class _Edge:
+    """Routes see the path as it was sent, and no response is ever run as a page."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                given = dict(message["headers"])
+                message["headers"] = [*message["headers"], *(each for each in _HEADERS if each[0] not in given)]
+            await send(message)
+
+        if scope["type"] == "http":
+            scope["path"] = scope["raw_path"].decode(errors="surrogateescape")
+        await self._app(scope, receive, send_with_headers)
+
+
+def create_app(settings: Settings, hub: Hub) -> FastAPI:
+    parts = Parts(Tenants(settings), Publisher(settings), hub)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Parts]]:
+        with hub.running():
+            yield {"parts": parts}
+
+    app = FastAPI(
+        title="turnlog",
+        version=version("turnlog"),
+        lifespan=lifespan,
+        # Those pages load scripts from other hosts.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # Its spans could be exported to this very server, each request making another.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+    )
+    for module in (events_in, traces_in, streams, reads):
+        app.include_router(module.router, responses=_FAILURES)
+    app.add_api_route("/healthz", _health, include_in_schema=False)
+    app.add_middleware(_Edge)
+    handle_errors(app)
+    return app
+
+
+async def _health() -> Response:
+    return json_response({"ok": True})

@@ -1,0 +1,70 @@
+"""How a failure becomes a response."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from google.rpc.status_pb2 import Status
+from starlette.exceptions import HTTPException as RoutingError
+
+from ..projections import ProjectionError
+from ..runtime.artifacts import StoreUnavailableError
+from ..runtime.postgres import DatabaseUnavailableError, NotMigratedError
+from ..schemas import InvalidEventError, TurnlogError
+from ..schemas.offloading import ArtifactError
+from ..schemas.payloads import to_json
+from .publisher import KafkaUnavailableError
+
+PROTOBUF = "application/x-protobuf"
+RETRY_SOON = {"Retry-After": "1"}
+
+# Their own messages hold addresses, which are not a tenant's business.
+_AWAY = {
+    DatabaseUnavailableError: "Postgres",
+    NotMigratedError: "Postgres",
+    KafkaUnavailableError: "Kafka",
+    StoreUnavailableError: "the artifact store",
+}
+_STATUSES = {InvalidEventError: 422, ProjectionError: 422, ArtifactError: 409}
+
+log = logging.getLogger(__name__)
+
+
+def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(to_json(value), status, headers, "application/json")
+
+
+def media_type_of(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def not_found(what: str) -> HTTPException:
+    return HTTPException(404, f"this tenant has no {what}")
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (RoutingError, RequestValidationError, TurnlogError):
+        app.add_exception_handler(kind, _respond)
+
+
+async def _respond(request: Request, error: Exception) -> Response:
+    """Google's Status message, as OTLP asks, in the encoding of the request."""
+    status, message, headers = _explain(error)
+    if media_type_of(request) == PROTOBUF:
+        return Response(Status(message=message.encode(errors="replace")).SerializeToString(), status, headers, PROTOBUF)
+    return json_response({"message": message}, status, headers)
+
+
+def _explain(error: Any) -> tuple[int, str, Mapping[str, str] | None]:
+    if isinstance(error, RoutingError):
+        return error.status_code, error.detail, error.headers
+    if isinstance(error, RequestValidationError):
+        return 422, "; ".join(f"{each['loc'][1]}: {each['msg']}" for each in error.errors()), None
+    if status := _STATUSES.get(type(error)):
+        return status, str(error), None
+    log.warning("%s", error)
+    if away := _AWAY.get(type(error)):
+        return 503, f"{away} is not available; try again", RETRY_SOON
+    return 503, "the server is not set up for this; its log says what it lacks", None

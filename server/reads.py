@@ -1,0 +1,205 @@
+"""The routes that read."""
+
+import base64
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from fastapi import APIRouter, HTTPException, Query, Response
+
+from ..projections.cost import Dimension
+from ..readers.dead_letters import LetterCursor
+from ..runtime.queries import PAGE_ROWS
+from ..schemas import Row
+from ..schemas.limits import MIB
+from ..schemas.offloading import ArtifactError
+from ..schemas.payloads import to_json
+from .callers import MAX_SEQUENCE_NUMBER, Caller, Reader
+from .errors import json_response, not_found
+
+T = TypeVar("T")
+
+_PAGE_BYTES = 16 * MIB
+
+router = APIRouter(prefix="/v1", tags=["out"])
+
+Limit = Annotated[int, Query(ge=1, le=PAGE_ROWS)]
+Number = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER)]
+At = Annotated[int | None, Query(ge=0, le=MAX_SEQUENCE_NUMBER, description="As it was at this sequence number")]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before")]
+
+
+async def answer(caller: Caller, read: Callable[[], object], chat_id: str | None = None) -> Response:
+    def work() -> Response:
+        if chat_id is not None:
+            caller.require_chat(chat_id)
+        return json_response(read())
+
+    return await caller.tenant.read(work)
+
+
+def page(
+    name: str, items: Iterable[T], limit: int, as_json: Callable[[T], str], cursor_of: Callable[[T], object]
+) -> dict[str, Any]:
+    """`next` is null once the end is reached."""
+    texts, size_bytes, cursor = [], 0, None
+    for item in islice(items, limit):
+        texts.append(msgspec.Raw(as_json(item)))
+        size_bytes += len(texts[-1])
+        if len(texts) == limit or size_bytes > _PAGE_BYTES:
+            cursor = cursor_of(item)
+            break
+    return {name: texts, "next": cursor}
+
+
+def opaque(position: object) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode()
+
+
+def position_in(cursor: str | None, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=kind) if cursor else None
+    except (ValueError, msgspec.MsgspecError):
+        raise HTTPException(422, "after: it is not the `next` of an earlier page") from None
+
+
+def _json_of(item: Any) -> str:
+    return to_json(item.as_json())
+
+
+@router.get("/chats")
+async def list_chats(caller: Reader, after: Cursor = None, limit: Limit = 100) -> Response:
+    """By id."""
+    log = caller.tenant.log
+    return await answer(caller, lambda: page("chats", log.chats(after), limit, _json_of, lambda chat: chat.chat_id))
+
+
+@router.get("/chats/{chat_id:id}/events")
+async def list_events(
+    caller: Reader,
+    chat_id: str,
+    after: Number = 0,
+    limit: Limit = PAGE_ROWS,
+    types: Annotated[list[str] | None, Query(alias="type")] = None,
+    resolve: Annotated[bool, Query(description="Put offloaded values in place of their references")] = False,
+) -> Response:
+    log = caller.tenant.log
+
+    def read() -> object:
+        rows = log.iterate(chat_id, after, types=types)
+        return page("events", map(log.resolve, rows) if resolve else rows, limit, Row.to_json, _sequence_number)
+
+    return await answer(caller, read, chat_id)
+
+
+def _sequence_number(row: Row) -> int:
+    return row.sequence_number
+
+
+@router.get("/chats/{chat_id:id}/state")
+async def get_state(caller: Reader, chat_id: str, at: At = None) -> Response:
+    """Messages, tool calls, jobs, approvals and the rest, folded from the chat's rows."""
+    return await answer(caller, lambda: caller.tenant.log.hydrate(chat_id, until=at), chat_id)
+
+
+@router.get("/chats/{chat_id:id}/projections/{name:id}")
+async def get_projection(caller: Reader, chat_id: str, name: str, at: At = None) -> Response:
+    return await answer(caller, lambda: caller.tenant.log.fold(name, chat_id, until=at).state, chat_id)
+
+
+@router.get("/chats/{chat_id:id}/report")
+async def get_report(caller: Reader, chat_id: str, subruns: bool = False) -> Response:
+    """Tokens and cost by step."""
+    return await answer(caller, lambda: caller.tenant.log.report(chat_id, include_subruns=subruns).as_json(), chat_id)
+
+
+@router.get("/chats/{chat_id:id}/verification")
+async def get_verification(caller: Reader, chat_id: str) -> Response:
+    return await answer(caller, lambda: caller.tenant.log.verify(chat_id).as_json(), chat_id)
+
+
+@router.get("/chats/{chat_id:id}/artifacts")
+async def list_artifacts(caller: Reader, chat_id: str) -> Response:
+    log = caller.tenant.log
+    return await answer(caller, lambda: {"artifacts": [each.as_json() for each in log.artifacts(chat_id)]}, chat_id)
+
+
+@router.get("/chats/{chat_id:id}/artifacts/{digest:id}")
+async def get_artifact(caller: Reader, chat_id: str, digest: str) -> Response:
+    """The JSON text of an offloaded value, checked against its hash."""
+
+    def read() -> bytes:
+        caller.require_chat(chat_id)
+        try:
+            return caller.tenant.log.artifact(chat_id, digest)
+        except ArtifactError as error:
+            raise HTTPException(404, str(error)) from None
+
+    return Response(await caller.tenant.read(read), 200, {"Content-Disposition": "attachment"}, "application/json")
+
+
+@router.get("/sessions/{session_id:id}/state")
+async def get_session_state(caller: Reader, session_id: str) -> Response:
+    """Over every chat that has an event of the session."""
+    return await _of_session(caller, session_id, lambda: caller.tenant.log.hydrate_session(session_id))
+
+
+@router.get("/sessions/{session_id:id}/report")
+async def get_session_report(caller: Reader, session_id: str) -> Response:
+    return await _of_session(caller, session_id, lambda: caller.tenant.log.session_report(session_id).as_json())
+
+
+async def _of_session(caller: Caller, session_id: str, read: Callable[[], object]) -> Response:
+    if not await caller.tenant.read(lambda: caller.tenant.log.session_page(session_id, limit=1).rows):
+        raise not_found(f"session {session_id!r}")
+    return await answer(caller, read)
+
+
+@router.get("/projections/{name:id}")
+async def list_entities(
+    caller: Reader,
+    name: str,
+    chat: str | None = None,
+    status: str | None = None,
+    after: Cursor = None,
+    limit: Limit = 100,
+) -> Response:
+    """A live projection's entities, across chats."""
+
+    def read() -> object:
+        position = position_in(after, tuple[str, str])
+        found = caller.tenant.log.entities(name, chat_id=chat, status=status, after=position)
+        return page("entities", found, limit, _json_of, lambda entity: opaque(entity[:2]))
+
+    return await answer(caller, read)
+
+
+@router.get("/costs")
+async def get_costs(
+    caller: Reader,
+    by: Annotated[list[Dimension] | None, Query()] = None,
+    since: datetime | None = None,
+    before: datetime | None = None,
+) -> Response:
+    """Across the tenant's chats; by day and model, unless `by` says otherwise. A time without a zone is UTC."""
+    dimensions = by or ["day", "model"]
+    since, before = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (since, before))
+
+    def read() -> object:
+        groups = caller.tenant.log.costs(dimensions, since=since, before=before)
+        return {"costs": [dict(zip(dimensions, key, strict=True)) | row.as_json() for key, row in groups.items()]}
+
+    return await answer(caller, read)
+
+
+@router.get("/dead-letters")
+async def list_dead_letters(caller: Reader, after: Cursor = None, limit: Limit = 100) -> Response:
+    """Oldest first."""
+
+    def read() -> object:
+        letters = caller.tenant.log.dead_letters(after=position_in(after, LetterCursor))
+        return page("deadLetters", letters, limit, _json_of, lambda letter: opaque(LetterCursor.of(letter)))
+
+    return await answer(caller, read)

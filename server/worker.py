@@ -1,0 +1,46 @@
+"""Running the server as a process."""
+
+import logging
+import resource
+import socket
+from types import FrameType
+
+import uvicorn
+
+from ..runtime import Settings
+from ..runtime.settings import SettingsError
+from .app import create_app
+from .hub import Hub
+
+log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    hub: Hub
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.hub.close()  # streams never end of themselves
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's own, it does not raise the signal again, so a clean stop has exit status 0."""
+        self.should_exit = True
+
+
+def run_server(settings: Settings) -> None:
+    # Each subscriber holds a socket, and the usual soft limit is 1,024.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
+    hub = Hub(settings)
+    # Idle connections outlive the minute after which load balancers close theirs.
+    options = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 8, "access_log": False, "server_header": False}
+    server = _Server(uvicorn.Config(create_app(settings, hub), log_config=None, ws="none", **options))  # type: ignore[arg-type]
+    server.hub = hub
+    address = settings.http_host, settings.http_port
+    try:
+        family = socket.AF_INET6 if ":" in settings.http_host else socket.AF_INET
+        listener = socket.create_server(address, family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        raise SettingsError(f"cannot listen on {address[0]} port {address[1]} ({error}); pass another --port") from None
+    log.info("server listens on http://%s:%d", *listener.getsockname()[:2])
+    server.run([listener])
