@@ -18,11 +18,14 @@ check: types
 types: install
 	$(BIN)/mypy $(FOLDERS:%=--package turnlog.%)
 
-bench: install
-	$(BIN)/python benchmarks/pipeline.py
-	$(BIN)/python benchmarks/folds.py
-	$(BIN)/python benchmarks/projector.py
-	$(BIN)/python benchmarks/reports.py
+bench: install build/peers/installed
+	for each in pipeline rivals reads scale server projector folds reports; do $(BIN)/python benchmarks/$$each.py || exit; done
+
+# The peers pin other versions of libraries that turnlog uses too.
+build/peers/installed: benchmarks/peers/requirements.txt $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/peers
+	$(BIN)/uv pip install --quiet --python build/peers/bin/python --requirements $<
+	touch $@
 
 chaos: install
 	$(BIN)/python tests/chaos/run.py --faults 200 --events 5000000

@@ -1,4 +1,4 @@
-"""The same projections in a stock Faust app, a record at a time. Usage: faust_peer.py ROWS RESULT_FILE"""
+"""The same projections in a stock Faust app, a record at a time. Usage: faust_projector.py ROWS RESULT_FILE"""
 
 import asyncio
 import sys

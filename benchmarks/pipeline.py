@@ -1,122 +1,121 @@
-"""Events per second from `write` to queryable rows, beside a bare binary COPY of the same rows."""
+"""From `write` to queryable rows: beside a bare COPY and the per-event design, and on each workload."""
 
-import argparse
-import random
-import statistics
+import gc
+import multiprocessing
+import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+import zlib
 
-import psycopg
-from harness import cpu_seconds, fresh_stack, own_cluster, wait_until, worker
+import msgspec
+import psutil
+from harness import fresh_stack, measured, own_cluster, peak_mib
+from peers import per_event
+from results import Section
+from workloads import agent_mix, as_events, deltas, with_random_ids, with_resends
 
-from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
-from turnlog.readers import EventLog
-from turnlog.runtime import Settings
 
-CHATS = 2000
-TENANTS = 20
-
-
-def workload(run, count):
-    """Deltas whose records have about 350 bytes, over interleaved chats."""
-    rng = random.Random(run)
-    words = ["".join(rng.choices("etaoinshrdlucmfw", k=rng.randint(2, 9))) for _ in range(5000)]
-    texts = [" ".join(rng.choices(words, k=60))[:240] for _ in range(20_000)]
-    for number in range(count):
-        chat = rng.randrange(CHATS)
-        payload = {"messageId": f"m{number // (20 * CHATS)}", "delta": rng.choice(texts)}
-        yield f"tenant-{chat % TENANTS}", f"run{run}-chat-{chat}", payload
+RUNS = range(1, 4)
+EVENTS = 300_000
+PER_EVENT_EVENTS = 6000
+WORKLOADS = {
+    "agent mix": lambda n, run: agent_mix(n, seed=run, prefix=f"run{run}"),
+    "one hot chat": lambda n, run: agent_mix(n, 1, run, f"run{run}"),
+    "200,000 cold chats": lambda n, run: agent_mix(n, 200_000, run, f"run{run}"),
+    "20% resends": lambda n, run: with_resends(agent_mix(n, seed=run, prefix=f"run{run}"), 0.2, run),
+    "ids in random order": lambda n, run: with_random_ids(agent_mix(n, seed=run, prefix=f"run{run}"), run),
+}
 
 
-def time_pipeline(run, count, processes, database):
-    events = list(workload(run, count))
-    cpu_before = {name: cpu_seconds(process) for name, process in processes.items()}
-    with EventLogWriter() as writer:
-        start, writer_before = time.perf_counter(), time.process_time()
-        last_ids = {}
-        for tenant, chat, payload in events:
-            last_ids[tenant, chat] = writer.write("content.delta", payload, tenant_id=tenant, chat_id=chat)
-        assert writer.flush(timeout=300).delivered == count
-        writer_cpu = time.process_time() - writer_before
-    wait_until_stored(database, last_ids)
-    if "projector" in processes:
-        with closing(LiveProjections(Settings.load())) as live:
-            live.catch_up(["messages", "summary"])
-    seconds = time.perf_counter() - start
-    cpu = {name: cpu_seconds(process) - cpu_before[name] for name, process in processes.items()}
-    return count / seconds, {name: 1e6 * used / count for name, used in {"writer": writer_cpu, **cpu}.items()}
+def write_through(section, label, cluster, servers, workload):
+    """Returns how many distinct events it wrote."""
+    events = list(workload)
+    gc.freeze()  # the workload itself is not the writer's garbage
+    processes = {"writer": psutil.Process()} | cluster.processes | servers
+    with EventLogWriter() as writer, measured(section, label, len(events), processes):
+        ids = [writer.write(event_type, payload, **optional) for event_type, payload, optional in events]
+        assert writer.flush(timeout=300).delivered == len(events)
+        last = list(zip(events[-20_000:], ids[-20_000:], strict=True))
+        cluster.wait_until_stored([(each["tenant_id"], each["chat_id"], event_id) for (_, _, each), event_id in last])
+        if "projector" in processes:
+            cluster.catch_up()
+    gc.unfreeze()
+    return len(set(ids))
 
 
-def wait_until_stored(database, last_ids):
-    query = """
-        SELECT count(*) FROM unnest(%s::text[], %s::text[], %s::text[]) AS wanted (tenant, chat, id), LATERAL (
-            SELECT FROM harness_event_log
-            WHERE tenant_id = tenant AND CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END = chat AND id = wanted.id LIMIT 1
-        ) AS found
-    """
-    wanted = [[tenant for tenant, _ in last_ids], [chat for _, chat in last_ids], list(last_ids.values())]
-    wait_until(lambda: database.execute(query, wanted, prepare=False).fetchone()[0] == len(last_ids), 0.1)
-
-
-def time_bare_copy(run, count, database):
+def bare_copy(database, prefix):
     """The rows are encoded beforehand, and go in the same order into a table with the same indexes and history."""
     database.execute("CREATE TABLE IF NOT EXISTS bare (LIKE harness_event_log INCLUDING ALL)")
-    rows = f"SELECT * FROM harness_event_log WHERE chat_id LIKE 'run{run}-%' ORDER BY ctid"
+    rows = f"SELECT * FROM harness_event_log WHERE chat_id LIKE '{prefix}-%' ORDER BY ctid"
     with tempfile.TemporaryFile() as file, database.cursor() as cursor:
         with cursor.copy(f"COPY ({rows}) TO STDOUT (FORMAT binary)") as copy:
             file.writelines(copy)
-        assert cursor.rowcount == count, f"the pipeline stored {cursor.rowcount} of {count} events"
         file.seek(0)
         database.execute("CHECKPOINT")
         start = time.perf_counter()
         with cursor.copy("COPY bare FROM STDIN (FORMAT binary)") as copy:
             while block := file.read(1 << 17):
                 copy.write(block)
-        seconds = time.perf_counter() - start
+        rate = cursor.rowcount / (time.perf_counter() - start)
     database.execute("CHECKPOINT")
-    return count / seconds
+    return rate
 
 
-def spread(values, digits=0):
-    low, middle, high = (f"{value:,.{digits}f}" for value in (min(values), statistics.median(values), max(values)))
-    return f"{middle:>9}  ({low} to {high})"
+def warm_up(cluster, servers):
+    """For the broker's JIT compiler."""
+    return write_through(Section(""), "", cluster, servers, deltas(50_000, prefix="warm"))
 
 
-def measure(arguments, servers, roles):
-    rates, copy_rates, cpus = [], [], []
-    with own_cluster("_".join(roles)) as settings, ExitStack() as running:
-        database = running.enter_context(psycopg.connect(settings.database_address(), autocommit=True))
-        processes = servers | {role: running.enter_context(worker(role)) for role in roles}
-        time_pipeline(0, 50_000, processes, database)  # warms up the broker's JIT compiler
-        for run in range(1, arguments.runs + 1):
-            rate, cpu = time_pipeline(run, arguments.events, processes, database)
-            rates.append(rate)
-            cpus.append(cpu)
-            copy_rates.append(time_bare_copy(run, arguments.events, database))
-        with EventLog("tenant-0") as log:
-            assert all(log.verify(chat.chat_id) for chat in log.chats())
-    print(
-        f"\n{', '.join(roles)}: {arguments.events:,} events a run; median of {arguments.runs} runs (lowest to highest)"
-    )
-    print(f"{'write to queryable, events/s':<36}{spread(rates)}")
-    print(f"{'bare COPY, rows/s':<36}{spread(copy_rates)}")
-    print(f"{'share of bare COPY, %':<36}{spread([100 * a / b for a, b in zip(rates, copy_rates, strict=True)])}")
-    for name in cpus[0]:
-        print(f"{f'CPU per event, {name}, us':<36}{spread([cpu[name] for cpu in cpus], 1)}")
+def beside_copy(section, label, servers, *roles):
+    with own_cluster(*roles) as cluster:
+        rows = warm_up(cluster, servers)
+        for run in RUNS:
+            rows += write_through(section, label, cluster, servers, deltas(EVENTS, seed=run, prefix=f"run{run}"))
+            section.add(f"{label}: bare COPY, rows/s", bare_copy(cluster.database, f"run{run}"))
+        for role, process in cluster.processes.items():
+            section.add(f"{label}: peak memory, {role}, MiB", peak_mib(process))
+        cluster.verify(rows)
+    share = section.median(f"{label}: events/s") / section.median(f"{label}: bare COPY, rows/s")
+    section.add(f"{label}: share of bare COPY, %", 100 * share)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=300_000)
-    parser.add_argument("--runs", type=int, default=3)
-    arguments = parser.parse_args()
-    with fresh_stack() as processes:
-        servers = {name: processes[name] for name in ("kafka", "postgres")}
-        measure(arguments, servers, ["stamper", "sink"])
-        measure(arguments, servers, ["stamper", "sink", "projector"])
+def per_event_design(section):
+    labels = {count: f"per-event design, {count} processes: events/s" for count in (2, 4, 8)}
+    with own_cluster() as cluster:
+        for count, label in labels.items():
+            for run in RUNS:
+                shares = [[] for _ in range(count)]
+                for event in as_events(deltas(PER_EVENT_EVENTS, seed=run, prefix=f"run{count}-{run}")):
+                    shares[zlib.crc32(event.chat_id.encode()) % count].append(msgspec.structs.asdict(event))
+                with multiprocessing.Pool(count) as pool:
+                    start = time.perf_counter()
+                    pool.starmap(per_event.store, [(cluster.settings.database_url, share) for share in shares])
+                    section.add(label, PER_EVENT_EVENTS / (time.perf_counter() - start))
+        cluster.verify(len(labels) * len(RUNS) * PER_EVENT_EVENTS)
+    best = max(map(section.median, labels.values()))
+    section.add("ratio to the per-event design at its best", section.median("projector stopped: events/s") / best)
+
+
+def ceiling(servers):
+    with Section("write to queryable, 350-byte events") as section:
+        beside_copy(section, "projector stopped", servers, "stamper", "sink")
+        per_event_design(section)
+        beside_copy(section, "projections live", servers, "stamper", "sink", "projector")
+
+
+def workloads(servers):
+    with Section("write to queryable, by workload, projector stopped") as section:
+        for name, workload in WORKLOADS.items():
+            with own_cluster("stamper", "sink") as cluster:
+                rows = warm_up(cluster, servers)
+                rows += sum(write_through(section, name, cluster, servers, workload(200_000, run)) for run in RUNS)
+                cluster.verify(rows)
+        rates = [section.median(f"{name}: events/s") for name in WORKLOADS]
+        section.add("the worst as a share of the agent mix, %", 100 * min(rates) / rates[0])
 
 
 if __name__ == "__main__":
-    main()
+    with fresh_stack() as servers:
+        for part in sys.argv[1:] or ("ceiling", "workloads"):
+            globals()[part](servers)

@@ -29,7 +29,8 @@ def write_and_project(settings, events):
 
 def rate_beside_faust():
     """Each side has the machine to itself, and works off the same backlog into its tables and topics."""
-    with own_cluster("rate") as settings:
+    with own_cluster() as cluster:
+        settings = cluster.settings
         with worker("stamper"), worker("sink"):
             with worker("projector"), closing(LiveProjections(settings)) as live:
                 live.catch_up(["messages"])
@@ -42,7 +43,7 @@ def rate_beside_faust():
             with worker("sink"):
                 turnlog("projections", "audit")
         result = settings.home / "peer-rate"
-        with worker(str(Path(__file__).with_name("faust_peer.py")), str(PEER_EVENTS), str(result)):
+        with worker(str(Path(__file__).with_name("faust_projector.py")), str(PEER_EVENTS), str(result)):
             wait_until(lambda: result.exists() and result.read_text())
     theirs = float(result.read_text())
     print(f"\nprojector, agent mix: {ours:,.0f} events/s ({1e6 * cpu / EVENTS:.0f} us of CPU each)")
@@ -50,7 +51,8 @@ def rate_beside_faust():
 
 
 def cost_by_chat_length():
-    with own_cluster("length") as settings, worker("stamper"), worker("sink"), worker("projector") as projector:
+    with own_cluster("stamper", "sink") as cluster, worker("projector") as projector:
+        settings = cluster.settings
         write_and_project(settings, agent_mix(200_000, chats=1, prefix="long"))
         costs = {"short": 0, "long": 0}
         for seed in range(1, 4):
@@ -62,7 +64,8 @@ def cost_by_chat_length():
 
 
 def memory_by_chat_count():
-    with own_cluster("memory") as settings, worker("stamper"), worker("sink"), worker("projector") as projector:
+    with own_cluster("stamper", "sink") as cluster, worker("projector") as projector:
+        settings = cluster.settings
         for step in range(10):
             write_and_project(settings, agent_mix(60_000, chats=10_000, seed=step, prefix=f"step{step}"))
             if step in (0, 4, 9):

@@ -53,7 +53,7 @@ def pricing():
 
 
 def report_times():
-    with fresh_stack(), EventLogWriter() as writer, EventLog() as log:
+    with fresh_stack(workers=True), EventLogWriter() as writer, EventLog() as log:
         runs = {
             f"{count:,} calls, {others:,} other events": (count, others)
             for count, others in ((10_000, 0), (100_000, 0), (10_000, 200_000))

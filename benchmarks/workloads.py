@@ -1,32 +1,91 @@
-"""Simulated agent traffic."""
+"""Simulated traffic. Each event is a type, a payload and the other arguments of `write`."""
 
 import itertools
 import random
 
+from turnlog.schemas.event import new_event
+from turnlog.schemas.ids import IdSequence
+from turnlog.schemas.payloads import capture
+from turnlog.schemas.times import now_us
 
-def agent_mix(count, chats, seed=0, prefix="chat"):
-    """Arguments for `write`: turns of a question, a tool call of 0.5 to 30 KB and a streamed answer, interleaved."""
-    rng = random.Random(seed)
+CHATS = 2000
+TENANTS = 20
+
+
+def _texts(rng):
     words = ["".join(rng.choices("etaoinshrdlucmfw", k=rng.randint(2, 9))) for _ in range(5000)]
-    prose = " ".join(rng.choices(words, k=100_000))
+    prose = " ".join(rng.choices(words, k=500_000))
 
     def text(size):
         start = rng.randrange(len(prose) - size)
         return prose[start : start + size]
 
+    return text
+
+
+def _place(chat, prefix):
+    return {"tenant_id": f"tenant-{chat % TENANTS}", "chat_id": f"{prefix}-{chat}"}
+
+
+def deltas(count, chats=CHATS, seed=0, prefix="chat"):
+    """Records of about 350 bytes, twenty to a message."""
+    rng = random.Random(seed)
+    text = _texts(rng)
+    for number in range(count):
+        payload = {"messageId": f"{seed}-m{number // (20 * chats)}", "delta": text(240)}
+        yield "content.delta", payload, _place(rng.randrange(chats), prefix)
+
+
+def agent_mix(count, chats=CHATS, seed=0, prefix="chat"):
+    """Turns of a question, a model call and a tool call of 0.5 to 30 KB each, and a streamed answer, interleaved."""
+    rng = random.Random(seed)
+    text = _texts(rng)
+
     def turns():
         for turn in itertools.count():
             call, answer = {"tool_call_id": f"{seed}-t{turn}"}, f"{seed}-a{turn}"
             yield "message.user", {"messageId": f"{seed}-q{turn}", "content": text(200)}, {}
+            yield "harness.model.called", {"request": {"messages": [text(int(500 * 60 ** rng.random()))]}}, {}
             yield "tool.started", {"toolName": "search", "args": {"query": text(60)}}, call
             yield "tool.completed", {"toolName": "search", "result": text(int(500 * 60 ** rng.random()))}, call
-            deltas = [text(rng.randint(4, 24)) for _ in range(rng.randint(20, 80))]
-            for delta in deltas:
-                yield "content.delta", {"messageId": answer, "delta": delta}, {}
-            yield "message.assistant", {"messageId": answer, "content": "".join(deltas)}, {}
+            pieces = [text(rng.randint(4, 24)) for _ in range(rng.randint(20, 80))]
+            for piece in pieces:
+                yield "content.delta", {"messageId": answer, "delta": piece}, {}
+            response = {"text": "".join(pieces), "usage": {"inputTokens": 2000, "outputTokens": len(pieces)}}
+            model = {"provider": "openai", "modelId": "gpt-4o"}
+            yield "harness.model.responded", {"messageId": answer, "model": model, "response": response}, {}
 
-    streams = [turns() for _ in range(chats)]
+    # Short chats share one stream of turns, or they would hold only the large events that open a turn.
+    shared = turns() if count < 20 * chats else None
+    streams = [shared or turns() for _ in range(chats)]
     for _ in range(count):
         chat = rng.randrange(chats)
         event_type, payload, optional = next(streams[chat])
-        yield event_type, payload, {"tenant_id": f"tenant-{chat % 20}", "chat_id": f"{prefix}-{chat}", **optional}
+        yield event_type, payload, _place(chat, prefix) | optional
+
+
+def with_resends(events, share, seed):
+    """That share of the events repeats an earlier one, of any age."""
+    rng, ids, sent = random.Random(seed), IdSequence(), []
+    for event_type, payload, optional in events:
+        if sent and rng.random() < share:
+            yield rng.choice(sent)
+        else:
+            sent.append((event_type, payload, optional | {"id": ids.next()}))
+            yield sent[-1]
+
+
+def with_random_ids(events, seed):
+    rng = random.Random(seed)
+    return (
+        (event_type, payload, optional | {"id": rng.randbytes(13).hex()}) for event_type, payload, optional in events
+    )
+
+
+def as_events(workload):
+    """As the writer would make them."""
+    ids = IdSequence()
+    for event_type, payload, arguments in workload:
+        optional = dict(arguments)
+        tenant_id, chat_id = optional.pop("tenant_id"), optional.pop("chat_id")
+        yield new_event(tenant_id, chat_id, ids.next(), event_type, now_us(), capture(payload), optional)

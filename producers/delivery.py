@@ -13,7 +13,7 @@ from ..schemas import Event, TurnlogError
 from ..schemas.codec import EVENTS
 from ..schemas.limits import MIB
 from .results import DeliveryError, FlushResult
-from .sender import Outgoing, Sender, outgoing_of
+from .sender import Outgoing, Sender, outgoing, outgoing_of
 from .spool import Spool
 
 MAX_QUEUED_BYTES = 512 * MIB
@@ -42,7 +42,8 @@ class Delivery:
         self._may_spool = settings.spool_max_bytes > 0
         # Both are reentrant, so that a signal handler can flush. Only holders of `_front` take events off the queue.
         self._front = threading.RLock()
-        self._changed = threading.Condition(threading.RLock())
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._queue: deque[Outgoing] = deque()
         self._queued_bytes = 0
         self._written = self._confirmed = self._reported = self._spooled = 0
@@ -55,20 +56,20 @@ class Delivery:
         self._thread.start()
 
     def put(self, event: Event) -> None:
-        outgoing = Outgoing.of(event, EVENTS.encode(event))
-        if outgoing.is_large:
+        item = outgoing(event, EVENTS.encode(event))
+        if item.is_large:
             self._sender.check_size(event)
-        with self._changed:
+        with self._lock:  # that of `_changed`, which is slower to enter
             if self._closed.is_set():
                 raise TurnlogError("the writer is closed")
             if self._queued_bytes < MAX_QUEUED_BYTES:
-                self._queue.append(outgoing)
+                self._queue.append(item)
                 self._written += 1
-                self._queued_bytes += len(outgoing.record) + _OVERHEAD_BYTES
+                self._queued_bytes += len(item.record) + _OVERHEAD_BYTES
                 if len(self._queue) == 1:
                     self._changed.notify_all()
                 return
-        self._report([outgoing], f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem}", spooled=False)
+        self._report([item], f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem}", spooled=False)
 
     def when_safe(self) -> Future[bool]:
         """Ends when everything written so far is delivered (True), or else spooled or lost (False)."""

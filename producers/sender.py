@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
+import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from ..runtime import Settings, kafka
@@ -22,20 +22,22 @@ _RETRIES = {
 }
 
 
-class Outgoing(NamedTuple):
+class Outgoing(msgspec.Struct, gc=False):
+    """Untracked, or a long queue would slow each of the application's garbage collections."""
+
     key: bytes
     record: bytes
     event_id: str
     is_large: bool
 
-    @classmethod
-    def of(cls, event: Event, record: bytes) -> "Outgoing":
-        is_large = len(record) > OFFLOAD_ABOVE_BYTES and size_in_bytes(event.payload_json) > OFFLOAD_ABOVE_BYTES
-        return cls(record_key(event.tenant_id, event.chat_id), record, event.id, is_large)
+
+def outgoing(event: Event, record: bytes) -> Outgoing:
+    is_large = len(record) > OFFLOAD_ABOVE_BYTES and size_in_bytes(event.payload_json) > OFFLOAD_ABOVE_BYTES
+    return Outgoing(record_key(event.tenant_id, event.chat_id), record, event.id, is_large)
 
 
 def outgoing_of(records: list[bytes]) -> list[Outgoing]:
-    return [Outgoing.of(EVENTS.decode(record), record) for record in records]
+    return [outgoing(EVENTS.decode(record), record) for record in records]
 
 
 class Sender:
@@ -57,11 +59,11 @@ class Sender:
 
     def ready_to_send(self, event: Event) -> Outgoing:
         """Its large values are offloaded now, and not by `send`."""
-        outgoing = Outgoing.of(event, EVENTS.encode(event))
-        if outgoing.is_large:
+        ready = outgoing(event, EVENTS.encode(event))
+        if ready.is_large:
             self.check_size(event)
-            return outgoing._replace(record=self._offloaded(outgoing.record), is_large=False)
-        return outgoing
+            ready.record, ready.is_large = self._offloaded(ready.record), False
+        return ready
 
     def send(self, chunk: Sequence[Outgoing], keep_waiting: Callable[[], bool]) -> bool:
         """True once Kafka has confirmed all of it. Otherwise all of it must be sent again."""

@@ -14,6 +14,7 @@ from .dead_letter import DeadLetter
 from .entity import EntityRecord
 from .errors import InvalidEventError
 from .event import Event
+from .event_codec import read_bytes, read_event, read_long, write_event, write_long
 from .limits import MAX_EVENT_BYTES
 
 _MARKER = b"\xc3\x01"
@@ -47,16 +48,19 @@ class Codec(Generic[T]):
     def decode(self, record: bytes) -> T:
         if not record.startswith(self.header):
             raise self._foreign(record)
-        stream = BytesIO(record)
-        stream.seek(_HEADER_BYTES)
         try:
-            fields = schemaless_reader(stream, self._schema)
-        except (EOFError, IndexError, OverflowError, ValueError) as error:
+            return self._read(record, _HEADER_BYTES)
+        except (EOFError, LookupError, OverflowError, ValueError) as error:
             cause = type(error).__name__
             raise InvalidEventError(f"the record is not a valid {self._name} ({cause})", "malformed") from None
+
+    def _read(self, record: bytes, at: int) -> T:
+        stream = BytesIO(record)
+        stream.seek(at)
+        fields: Any = schemaless_reader(stream, self._schema)
         if stream.tell() != len(record):
-            raise InvalidEventError(f"the record goes on after the end of its {self._name}", "malformed")
-        return msgspec.convert(fields, self._struct)
+            raise ValueError("the record goes on after its last field")
+        return self._struct(**fields)
 
     def _foreign(self, record: bytes) -> InvalidEventError:
         if len(record) < _HEADER_BYTES or not record.startswith(_MARKER):
@@ -65,8 +69,26 @@ class Codec(Generic[T]):
         return InvalidEventError(f"unknown schema {found}; {self._name} is {expected}", "unknown_schema")
 
 
-EVENTS = Codec("event.v1", Event)
-ROWS = Codec("row.v1", Stamped)
+class _EventCodec(Codec[Event]):
+    _read = staticmethod(read_event)
+
+    def encode(self, value: Event) -> bytes:
+        return write_event(value, self.header)
+
+
+class _RowCodec(Codec[Stamped]):
+    def _read(self, record: bytes, at: int) -> Stamped:
+        number, at = read_long(record, at)
+        prev_hash, at = read_bytes(record, at)
+        row_hash, at = read_bytes(record, at)
+        return Stamped(number, prev_hash, row_hash, read_event(record, at))
+
+    def encode(self, value: Stamped) -> bytes:
+        return encode_row(value, EVENTS.encode(value.event))
+
+
+EVENTS = _EventCodec("event.v1", Event)
+ROWS = _RowCodec("row.v1", Stamped)
 DEAD_LETTERS = Codec("dead_letter.v1", DeadLetter)
 ENTITIES = Codec("entity.v1", EntityRecord)
 
@@ -79,17 +101,6 @@ def decode_untrusted_event(record: bytes) -> Event:
 
 def encode_row(row: Stamped, event_record: bytes) -> bytes:
     """An Avro record is its fields in a row, so the event's bytes follow the stamp as they are."""
-    hash_length = _long(len(row.row_hash))
-    stamp = (_long(row.sequence_number), hash_length, row.prev_hash, hash_length, row.row_hash)
-    return b"".join((ROWS.header, *stamp, event_record[_HEADER_BYTES:]))
-
-
-def _long(number: int) -> bytes:
-    """Avro's form of a number that is not negative."""
-    number <<= 1
-    digits = []
-    while number > 0x7F:
-        digits.append(number & 0x7F | 0x80)
-        number >>= 7
-    digits.append(number)
-    return bytes(digits)
+    size = write_long(len(row.row_hash))
+    number, event = write_long(row.sequence_number), event_record[_HEADER_BYTES:]
+    return b"".join((ROWS.header, number, size, row.prev_hash, size, row.row_hash, event))

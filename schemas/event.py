@@ -76,7 +76,7 @@ def new_event(
         raise InvalidEventError("chat_id is empty; leave it out for an event that belongs to no chat")
     if not isinstance(event_type, str):
         raise _bad_text("type", event_type)
-    attributes = {name: value for name, value in optional.items() if value is not None and value != ""}
+    attributes = {name: value for name, value in optional.items() if value not in (None, "")} if optional else {}
     if event_type == "domain.event" and attributes.keys() >= {"domain", "kind"}:
         event_type = f"domain.{attributes['domain']}.{attributes['kind']}"
     severity = attributes.pop("severity", None) or severity_of(event_type)
@@ -102,11 +102,17 @@ def duration_text(duration_ms: float) -> str:
 
 def check_event(event: Event, max_payload_bytes: int = MAX_PAYLOAD_BYTES) -> None:
     """Refuse whatever Postgres could not store, or a reader could not hand back unchanged."""
-    check_id("tenant_id", event.tenant_id)
-    check_id("id", event.id)
-    check_id("type", event.event_type)
-    if event.chat_id != NO_CHAT:
-        check_id("chat_id", event.chat_id)
+    tenant_id, event_id, event_type = event.tenant_id, event.id, event.event_type
+    try:  # if the four together would pass for an id, each does
+        names = "".join((tenant_id, event.chat_id, event_id, event_type))
+    except TypeError:
+        names = ""
+    if not (tenant_id and event_id and event_type and is_id(names)):
+        check_id("tenant_id", tenant_id)
+        check_id("id", event_id)
+        check_id("type", event_type)
+        if event.chat_id != NO_CHAT:
+            check_id("chat_id", event.chat_id)
     if event.severity not in _SEVERITIES:
         raise InvalidEventError(f"severity must be one of {_SEVERITIES}, not {event.severity!r:.60}")
     if event.actor_type not in _ACTOR_TYPES:

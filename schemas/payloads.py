@@ -98,7 +98,7 @@ def size_in_bytes(text: str) -> int:
 
 def check_payload(text: str, max_bytes: int = MAX_PAYLOAD_BYTES) -> dict[str, Any]:
     """Return it parsed."""
-    if (size := size_in_bytes(text)) > max_bytes:
+    if 4 * len(text) > max_bytes and (size := size_in_bytes(text)) > max_bytes:
         raise InvalidEventError(f"the payload has {size:,} bytes; the limit is {max_bytes:,}", "too_large")
     try:
         value = from_json(text)
@@ -108,7 +108,8 @@ def check_payload(text: str, max_bytes: int = MAX_PAYLOAD_BYTES) -> dict[str, An
         raise InvalidEventError(f"the payload is not JSON: {error}", "invalid_payload") from None
     if type(value) is not dict:
         raise InvalidEventError(f"the payload must be an object, not {type(value).__name__}", "invalid_payload")
-    if text.count("{") + text.count("[") > MAX_NESTING and _nests_too_deep(value):
+    is_flat = "[" not in text and text.rfind("{") == 0
+    if not is_flat and text.count("{") + text.count("[") > MAX_NESTING and _nests_too_deep(value):
         raise _too_deep()
     return value
 

@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from .errors import InvalidEventError
 
@@ -25,7 +26,12 @@ def to_datetime(microseconds: int) -> datetime:
 
 
 def to_iso(microseconds: int) -> str:
-    return (_NAIVE_EPOCH + microseconds * _MICROSECOND).isoformat("T", "microseconds") + "Z"
+    return f"{_second_to_iso(microseconds // 1_000_000)}.{microseconds % 1_000_000:06}Z"
+
+
+@lru_cache(maxsize=4096)
+def _second_to_iso(seconds: int) -> str:
+    return (_NAIVE_EPOCH + timedelta(seconds=seconds)).isoformat()
 
 
 EARLIEST_US = to_microseconds(datetime.min.replace(tzinfo=UTC))

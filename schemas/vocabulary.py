@@ -29,6 +29,7 @@ def severity_of(event_type: str) -> Severity:
     return "info"
 
 
+@lru_cache(maxsize=1024)
 def domain_and_kind(event_type: str) -> tuple[str, str] | None:
     """Split a plugin's type, `domain.<plugin>.<kind>`."""
     if not event_type.startswith("domain."):

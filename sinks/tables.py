@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from confluent_kafka import Message
 
 from ..runtime.continuity import decode_or_stop
 from ..runtime.postgres import Connection
+from ..schemas.chain import Stamped
 from ..schemas.codec import DEAD_LETTERS, ENTITIES, ROWS
 from ..schemas.entity import EntityRecord
 from ..schemas.event import ATTRIBUTES
@@ -25,10 +27,8 @@ _ROW_COLUMNS = {
     "row_hash": "bytea",
     "payload": "text",
     "payload_exact": "text",
-    **dict.fromkeys(ATTRIBUTES, "text"),
-    "duration_ms": "numeric",
 }
-_NO_ATTRIBUTES = (None,) * len(ATTRIBUTES)
+_ATTRIBUTE_COLUMNS = dict.fromkeys(ATTRIBUTES, "text") | {"duration_ms": "numeric"}
 
 _DEAD_LETTER_COLUMNS = {
     **dict.fromkeys(("tenant_id", "chat_id", "event_id", "delivery_id", "code", "reason"), "text"),
@@ -63,7 +63,11 @@ Writer = Callable[[Connection, list[Message]], None]
 
 
 def write_rows(connection: Connection, messages: list[Message]) -> None:
-    _copy(connection, "harness_event_log", _ROW_COLUMNS, map(_row_values, messages))
+    rows = [decode_or_stop(ROWS, message) for message in messages]
+    # Most of the optional columns are unset in a whole batch, and then need not be sent.
+    names = sorted({name for row in rows for name in row.event.attributes})
+    columns = _ROW_COLUMNS | {name: _ATTRIBUTE_COLUMNS[name] for name in names}
+    _copy(connection, "harness_event_log", columns, map(_row_values, rows, repeat(names)))
 
 
 def write_dead_letters(connection: Connection, messages: list[Message]) -> None:
@@ -117,14 +121,13 @@ def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Ite
             copy.write_row(row)
 
 
-def _row_values(message: Message) -> tuple[Any, ...]:
-    row = decode_or_stop(ROWS, message)
+def _row_values(row: Stamped, attribute_names: list[str]) -> tuple[Any, ...]:
     event = row.event
     payload = queryable(event.payload_json)
     attributes: dict[str, Any] = event.attributes
     if "duration_ms" in attributes:
         attributes["duration_ms"] = Decimal(attributes["duration_ms"])
-    return (
+    values = (
         row.sequence_number or None,
         event.created_at_us - _POSTGRES_EPOCH_US,
         event.tenant_id,
@@ -137,8 +140,8 @@ def _row_values(message: Message) -> tuple[Any, ...]:
         row.row_hash or None,
         payload,
         None if payload == event.payload_json else event.payload_json,
-        *(map(attributes.get, ATTRIBUTES) if attributes else _NO_ATTRIBUTES),
     )
+    return (*values, *map(attributes.get, attribute_names)) if attribute_names else values
 
 
 def _dead_letter_values(message: Message) -> tuple[Any, ...]:

@@ -25,6 +25,7 @@ from ...schemas import Row, TurnlogError
 from ...schemas.codec import ROWS
 from ...schemas.limits import MIB
 from . import store, transport
+from .backlog import Backlog, Stretch
 from .changelogs import Changelogs
 from .live import LiveState, SinkBehindError
 from .sweep import Sweeper
@@ -79,7 +80,9 @@ class Projector:
         self._tables = {topic: self._table(topic) for topic in topics}
         # Without Faust's acks: it would commit past a batch whose agent has raised.
         self.app.agent(self.app.topic(settings.stamped_topic, acks=False), name="project")(self._project)
+        self.app.task(self._fold)
         self.app.task(self._upkeep)
+        self._backlog = Backlog()
         self._admin = kafka.admin(settings)
         self._changelogs = Changelogs(settings, {topic: table.data for topic, table in self._tables.items()})
         self._live = LiveState(settings, projections, self._changelogs)
@@ -98,9 +101,12 @@ class Projector:
         with _exit_on_error():
             async for event in stream.events():
                 message = event.message
-                while message.generation_id == self.app.consumer_generation_id and not self._take(
-                    message.partition, message.value
-                ):
+                await self._backlog.add(Stretch(message.generation_id, message.partition, message.value))
+
+    async def _fold(self) -> None:
+        with _exit_on_error():
+            async for generation_id, partition, fetch in self._backlog:
+                while generation_id == self.app.consumer_generation_id and not self._take(partition, fetch):
                     await asyncio.sleep(0.25)
 
     def _take(self, partition: int, fetch: Fetch) -> bool:

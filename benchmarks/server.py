@@ -1,0 +1,153 @@
+"""The HTTP server: batched ingestion beside the Python writer, a thousand subscribers, and a flooding tenant."""
+
+import asyncio
+import json
+import multiprocessing
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+
+from harness import fresh_stack, measured, own_cluster, turnlog
+from pipeline import RUNS, warm_up, write_through
+from results import Section, p99
+from workloads import deltas
+
+from turnlog.producers import EventLogWriter
+from turnlog.schemas.times import now_us
+
+EVENTS, BATCH = 200_000, 1000
+SUBSCRIBERS = 1000
+FLOOD_LIMIT, FLOOD_BATCH = 5000, 100
+
+
+def new_key(tenant, limit):
+    turnlog("tenants", "limit", limit, "--tenant", tenant)
+    return turnlog("keys", "create", "--tenant", tenant).decode().strip()
+
+
+def port_of(cluster):
+    return int(cluster.processes["server"].said().split("listens on ")[1].split()[0].rpartition(":")[2])
+
+
+def body_of(events):
+    records = [{"type": kind, "chatId": optional["chat_id"], "payload": payload} for kind, payload, optional in events]
+    return json.dumps(records).encode()
+
+
+@contextmanager
+def poster(port, key):
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+
+        def post(body):
+            connection.request("POST", "/v1/events", body, {"Authorization": f"Bearer {key}"})
+            response = connection.getresponse()
+            return response.status, response.read()
+
+        yield post
+
+
+def ingestion(servers):
+    def post_all(bodies):
+        with poster(port, key) as post:
+            answers = [post(body) for body in bodies]
+        assert {status for status, _ in answers} == {200}
+        records, ids = json.loads(bodies[-1]), json.loads(answers[-1][1])["ids"]
+        return [("tenant-0", record["chatId"], event_id) for record, event_id in zip(records, ids, strict=True)]
+
+    with own_cluster("stamper", "sink", "server") as cluster, Section("HTTP ingestion, to queryable rows") as section:
+        port, key, rows = port_of(cluster), new_key("tenant-0", 10**9), warm_up(cluster, servers)
+        for run in RUNS:
+            rows += write_through(section, "writer", cluster, servers, deltas(EVENTS, seed=run, prefix=f"own{run}"))
+            events = list(deltas(EVENTS, seed=run, prefix=f"http{run}"))
+            bodies = [body_of(events[start : start + BATCH]) for start in range(0, EVENTS, BATCH)]
+            with ThreadPoolExecutor() as clients, measured(section, "HTTP", EVENTS, cluster.processes | servers):
+                keys = [each for last in clients.map(post_all, (bodies[n::4] for n in range(4))) for each in last]
+                cluster.wait_until_stored(keys)
+        cluster.verify(rows + len(RUNS) * EVENTS)
+        section.add(
+            "share of the writer's rate, %", 100 * section.median("HTTP: events/s") / section.median("writer: events/s")
+        )
+
+
+async def follow(port, key, chat, expected, ready, delays_ms):
+    reader, writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(f"GET /v1/chats/{chat}/stream HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {key}\r\n\r\n".encode())
+    await reader.readuntil(b"retry")
+    await ready.wait()
+    for number in range(1, expected + 1):
+        await reader.readuntil(b"data: ")
+        event = json.loads(await reader.readline())
+        assert (event["chatId"], event["sequenceNumber"]) == (chat, number)
+        delays_ms.append((now_us() - event["payload"]["at"]) / 1000)
+    writer.close()
+
+
+async def fan_out(port, key, prefix, rounds):
+    """Each subscriber has a chat of its own, which gets two events a second."""
+    ready, delays_ms, chats = asyncio.Barrier(SUBSCRIBERS + 1), [], [f"{prefix}-{n}" for n in range(SUBSCRIBERS)]
+    followers = asyncio.gather(*(follow(port, key, chat, rounds, ready, delays_ms) for chat in chats))
+    await ready.wait()
+    with EventLogWriter("tenant-0") as writer:
+        start = time.perf_counter()
+        for number, chat in enumerate(chats * rounds):
+            if number % 20 == 0:
+                await asyncio.sleep(start + number / (2 * SUBSCRIBERS) - time.perf_counter())
+            writer.write("content.delta", {"at": now_us()}, chat_id=chat)
+        await followers
+    return delays_ms
+
+
+def subscribers(servers):
+    with own_cluster("stamper", "sink", "server") as cluster, Section(f"{SUBSCRIBERS:,} subscribers") as section:
+        key, server = new_key("tenant-0", 50_000), cluster.processes["server"]
+        for run in RUNS:
+            with measured(section, "delivered", 16 * SUBSCRIBERS, {"server": server}):
+                section.add("p99 from write, ms", p99(asyncio.run(fan_out(port_of(cluster), key, f"run{run}", 16))))
+            section.add("server memory, MiB", server.memory_info().rss / 2**20)
+
+
+def paced(port, key, body, per_second, seconds):
+    """The status and the milliseconds of each request."""
+    results, start = [], time.perf_counter()
+    with poster(port, key) as post:
+        for number in range(int(per_second * seconds)):
+            time.sleep(max(0, start + number / per_second - time.perf_counter()))
+            sent_at = time.perf_counter()
+            results.append((post(body)[0], 1000 * (time.perf_counter() - sent_at)))
+    return results, time.perf_counter() - start
+
+
+def flood(servers):
+    with own_cluster("stamper", "sink", "server") as cluster, Section("a quiet tenant beside a flood") as section:
+        port, quiet, loud = port_of(cluster), new_key("quiet", 50_000), new_key("loud", FLOOD_LIMIT)
+        warm_up(cluster, servers)
+        one, batch, clients = body_of(deltas(1)), body_of(deltas(FLOOD_BATCH)), 4
+
+        def quiet_p99(seconds):
+            results, _ = paced(port, quiet, one, 50, seconds)
+            assert {status for status, _ in results} == {200}
+            return p99([ms for _, ms in results])
+
+        quiet_p99(2)
+        with multiprocessing.get_context("spawn").Pool(clients) as pool:
+            for _ in RUNS:
+                section.add("quiet p99 alone, ms", quiet_p99(8))
+                order = port, loud, batch, 10 * FLOOD_LIMIT / FLOOD_BATCH / clients, 9
+                flooding = pool.starmap_async(paced, [order] * clients)
+                time.sleep(1)
+                section.add("quiet p99 in the flood, ms", quiet_p99(8))
+                done = flooding.get()
+                statuses, seconds = [status for results, _ in done for status, _ in results], max(s for _, s in done)
+                section.add("flood offered, times its limit", FLOOD_BATCH * len(statuses) / seconds / FLOOD_LIMIT)
+                section.add(
+                    "flood accepted, times its limit", FLOOD_BATCH * statuses.count(200) / seconds / FLOOD_LIMIT
+                )
+        section.add("ratio", section.median("quiet p99 in the flood, ms") / section.median("quiet p99 alone, ms"))
+
+
+if __name__ == "__main__":
+    with fresh_stack() as servers:
+        for part in sys.argv[1:] or ("ingestion", "subscribers", "flood"):
+            globals()[part](servers)
