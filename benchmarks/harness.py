@@ -119,7 +119,9 @@ def own_cluster(*roles):
 
 
 def cpu_seconds(process):
-    """With its children, such as Postgres's backends."""
+    """With its children, such as Postgres's backends; but not with the benchmark's own."""
+    if process.pid == os.getpid():
+        return time.process_time()
     total = sum(process.cpu_times()[:4])
     for child in process.children():
         with suppress(psutil.NoSuchProcess):

@@ -22,6 +22,9 @@ _CHUNK_BYTES = 8 * MIB
 # What a queued event costs in memory apart from its record.
 _OVERHEAD_BYTES = 250
 _LINGER_S = 0.005
+# confluent-kafka takes the GIL anew for each event that Kafka confirms. Beside a thread that never lets go of it, that
+# would allow 200 events a second, so a thread that writes without a pause makes one.
+_YIELD_EVERY, _YIELD_S = 1024, 0.001
 # Time for at least three retries.
 _SPOOL_AFTER_S = 2
 _SPOOL_EVERY_S = 0.5
@@ -62,14 +65,17 @@ class Delivery:
         with self._lock:  # that of `_changed`, which is slower to enter
             if self._closed.is_set():
                 raise TurnlogError("the writer is closed")
-            if self._queued_bytes < MAX_QUEUED_BYTES:
+            if has_room := self._queued_bytes < MAX_QUEUED_BYTES:
                 self._queue.append(item)
                 self._written += 1
                 self._queued_bytes += len(item.record) + _OVERHEAD_BYTES
-                if len(self._queue) == 1:
-                    self._changed.notify_all()
-                return
-        self._report([item], f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem}", spooled=False)
+            if (waiting := len(self._queue)) == 1:
+                self._changed.notify_all()
+        if not has_room:
+            reason = f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem}"
+            self._report([item], reason, spooled=False)
+        elif waiting % _YIELD_EVERY == 0:
+            time.sleep(_YIELD_S)
 
     def when_safe(self) -> Future[bool]:
         """Ends when everything written so far is delivered (True), or else spooled or lost (False)."""

@@ -1,5 +1,6 @@
 """Handing a chunk of events to Kafka."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -76,6 +77,7 @@ class Sender:
         try:
             for each, record in zip(chunk, records, strict=True):
                 produce(topic, record, each.key)
+            self._hurry()
             while self._producer.flush(0.1) and not self._refused:
                 if not keep_waiting():
                     return False
@@ -86,6 +88,15 @@ class Sender:
             return False
         self.problem = None
         return True
+
+    def _hurry(self) -> None:
+        """A new producer waits half a second for its id, unless metadata arrives on a connection that is open."""
+        if self._is_new:
+            self._is_new = False
+            with suppress(KafkaException):
+                for _ in range(2):
+                    self._producer.list_topics(self._settings.events_topic, 0.2)
+                    time.sleep(0.01)
 
     def start_afresh(self) -> None:
         """Give up what Kafka has not confirmed."""
@@ -103,6 +114,7 @@ class Sender:
         return EVENTS.encode(self._store.offload(EVENTS.decode(record))) if self._store else record
 
     def _new_producer(self) -> Producer:
+        self._is_new = True
         return kafka.producer(
             self._settings,
             {

@@ -1,7 +1,7 @@
 """Event ids, which are ULIDs."""
 
 import hashlib
-import os
+import random
 import time
 
 from ulid_transform import bytes_to_ulid
@@ -19,11 +19,13 @@ class IdSequence:
 
     def __init__(self) -> None:
         self._last = 0
+        # Not os.urandom: it lets go of the GIL for an instant, which keeps waiting threads from ever asking for it.
+        self._random_bits = random.Random().getrandbits
 
     def next(self) -> str:
         now = time.time_ns() // 1_000_000 << _RANDOM_BITS
         if now > self._last:
-            self._last = now | int.from_bytes(os.urandom(_RANDOM_BITS // 8))
+            self._last = now | self._random_bits(_RANDOM_BITS)
         else:
             self._last += 1
         return bytes_to_ulid(self._last.to_bytes(16))

@@ -143,6 +143,6 @@ _ESCAPES = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\u0000|\\ud[89a-f]..)", r
 
 def queryable(text: str) -> str:
     """The text with U+FFFD for each NUL and lone surrogate, on which Postgres's JSON operators fail."""
-    if "\\u" not in text:
+    if "\\" not in text or "\\u" not in text:  # one character is found much faster than two
         return text
     return _ESCAPES.sub(lambda escape: "\\ufffd" if escape[1] else escape[0], text)

@@ -3,6 +3,7 @@
 import logging
 import resource
 import socket
+import sys
 from types import FrameType
 
 import uvicorn
@@ -31,6 +32,7 @@ def run_server(settings: Settings) -> None:
     # Each subscriber holds a socket, and the usual soft limit is 1,024.
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
+    sys.setswitchinterval(0.0005)  # a thread that parses a large body must not keep the event loop waiting
     hub = Hub(settings)
     # Idle connections outlive the minute after which load balancers close theirs.
     options = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 8, "access_log": False, "server_header": False}

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from confluent_kafka import Message
+from psycopg.types.string import BytesBinaryDumper
 
 from ..runtime.continuity import decode_or_stop
 from ..runtime.postgres import Connection
@@ -115,7 +116,9 @@ def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Ite
         _copy(connection, staged, columns, rows)
         connection.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {staged}")
         return
-    with connection.cursor().copy(f"COPY {table} ({names}) FROM STDIN (FORMAT binary)") as copy:
+    cursor = connection.cursor()
+    cursor.adapters.register_dumper(bytes, BytesBinaryDumper)  # for bytea it would pick one that is written in Python
+    with cursor.copy(f"COPY {table} ({names}) FROM STDIN (FORMAT binary)") as copy:
         copy.set_types(list(columns.values()))
         for row in rows:
             copy.write_row(row)
