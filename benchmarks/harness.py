@@ -73,7 +73,7 @@ class Cluster:
         everything = [(*chat, event_id) for chat, event_id in last_ids.items()]
         for wanted in (keys[-1:], keys[-200:], everything[-5000:]):
             columns, count = columns_of(wanted), len(wanted)
-            wait_until(lambda: self.database.execute(query, columns, prepare=False).fetchone()[0] == count, 0.02, 600)  # noqa: B023
+            wait_until(lambda: self.database.execute(query, columns, prepare=False).fetchone()[0] == count, 0.02, 60)  # noqa: B023
 
     def catch_up(self):
         with closing(LiveProjections(self.settings, 600)) as live:

@@ -40,6 +40,7 @@ def peer(script, count, *arguments):
             return sum(bool(each.assignment and each.assignment.topic_partitions) for each in members) == count
 
         wait_until(all_have_partitions)
+        time.sleep(6 if script == "faust_app.py" else 0)  # it can drop records while it recovers its table
         yield cluster, topic, msgspec.json.encode
 
 

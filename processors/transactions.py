@@ -1,6 +1,7 @@
 """Writing records and input offsets to Kafka in one transaction."""
 
 import threading
+import time
 from concurrent.futures import Future
 from typing import Any
 
@@ -12,6 +13,9 @@ from ..runtime.loop import StaleStateError
 
 # A dead stamper's partitions wait this long, so it is no longer than the session timeout.
 _TRANSACTION_TIMEOUT_MS = 6000
+# The broker writes a commit's markers after it has answered. A transaction that begins before then is refused, and
+# librdkafka waits 20 ms to ask again.
+_MARKERS_S = 0.008
 
 Outgoing = dict[Partition, list[tuple[bytes, bytes]]]
 """Keys and values, by where they go."""
@@ -50,6 +54,8 @@ class Transactions:
         except TimeoutError:
             raise StaleStateError(f"a transaction did not end within {kafka.TIMEOUT_S} s") from None
         self._settled = True
+        if sum(map(len, outgoing.values())) < 1000:  # after a large batch, stamping the next takes that long
+            time.sleep(_MARKERS_S)
         return written
 
     def close(self) -> None:

@@ -47,7 +47,7 @@ class Sender:
         """The latest reason why a chunk has not got through."""
         self._settings = settings.override(kafka=_RETRIES | dict(settings.kafka))
         self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
-        self._refused = False
+        self._refused, self._is_new = False, True
         self._producer = self._new_producer()
 
     def check_size(self, event: Event) -> None:

@@ -4,7 +4,8 @@ import asyncio
 import threading
 import time
 from concurrent.futures import Future
-from queue import SimpleQueue
+from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
 from ..producers.sender import Outgoing, Sender
@@ -13,6 +14,7 @@ from ..schemas import Event, TurnlogError
 
 # Below the ten seconds after which an OpenTelemetry exporter gives up.
 _PATIENCE_S = 5
+_LANES = 3
 
 
 class KafkaUnavailableError(TurnlogError):
@@ -26,16 +28,17 @@ class _Parcel(NamedTuple):
 
 
 class Publisher:
-    """One thread sends together all that has come in while it waited for Kafka."""
+    """A lane that is free sends all that is waiting. With a few, a small request seldom waits behind a large one."""
 
     def __init__(self, settings: Settings) -> None:
-        self._sender = Sender(settings)
+        self._senders = [Sender(settings) for _ in range(_LANES)]
         self._waiting: SimpleQueue[_Parcel] = SimpleQueue()
-        threading.Thread(target=self._run, name="turnlog-publisher", daemon=True).start()
+        for sender in self._senders:
+            threading.Thread(target=self._run, args=[sender], name="turnlog-publisher", daemon=True).start()
 
     def prepare(self, event: Event) -> Outgoing:
         """In the request's own thread, so that a slow artifact store holds up no other."""
-        return self._sender.ready_to_send(event)
+        return self._senders[0].ready_to_send(event)
 
     async def publish(self, records: list[Outgoing]) -> None:
         """Return once Kafka has acknowledged every record."""
@@ -45,12 +48,14 @@ class Publisher:
             self._waiting.put(_Parcel(records, time.monotonic() + _PATIENCE_S, done))
             await asyncio.wrap_future(done)
 
-    def _run(self) -> None:
+    def _run(self, sender: Sender) -> None:
         while True:
             parcels = [self._waiting.get()]
-            parcels += [self._waiting.get() for _ in range(self._waiting.qsize())]
+            with suppress(Empty):
+                while True:
+                    parcels.append(self._waiting.get_nowait())
             try:
-                self._send(parcels)
+                self._send(sender, parcels)
             except Exception as error:  # this thread must outlive any failure
                 for parcel in parcels:
                     parcel.done.set_exception(error)
@@ -58,9 +63,9 @@ class Publisher:
                 for parcel in parcels:
                     parcel.done.set_result(None)
 
-    def _send(self, parcels: list[_Parcel]) -> None:
+    def _send(self, sender: Sender, parcels: list[_Parcel]) -> None:
         deadline = max(parcels[0].deadline, time.monotonic() + 1)
         records = [record for parcel in parcels for record in parcel.records]
-        if not self._sender.send(records, lambda: time.monotonic() < deadline):
-            self._sender.start_afresh()  # or events would arrive after their client was told that they did not
-            raise KafkaUnavailableError(f"Kafka: {self._sender.problem or 'no answer'}")
+        if not sender.send(records, lambda: time.monotonic() < deadline):
+            sender.start_afresh()  # or events would arrive after their client was told that they did not
+            raise KafkaUnavailableError(f"Kafka: {sender.problem or 'no answer'}")

@@ -4,16 +4,19 @@ import os
 import sys
 import tempfile
 
-from psycopg2.extensions import parse_dsn
+from psycopg2.extensions import AsIs, parse_dsn
 from quixstreams import Application
 from quixstreams.sinks.community.postgresql import PostgreSQLSink
 from stamping import COLUMNS, NO_HEAD, stamp
+
+NULL = AsIs("NULL")
 
 
 def stamped(event, state):
     values, head = stamp(event, state.get("head", NO_HEAD))
     state.set("head", head)
-    return dict(zip(COLUMNS, values, strict=True))
+    # The sink takes its columns from the first row of a batch, and leaves out those that are None there.
+    return {name: NULL if value is None else value for name, value in zip(COLUMNS, values, strict=True)}
 
 
 topic, interval_s = sys.argv[1], float(sys.argv[2])

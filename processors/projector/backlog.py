@@ -1,7 +1,7 @@
 """The fetches that wait to be folded.
 
 Most of a batch's cost is in the entities that it writes, not in its rows. So after each pass the projector rests for
-twice as long as the pass took: hardly at all under a light load, and up to a second under a heavy one.
+four times as long as the pass took: hardly at all under a light load, and up to a second under a heavy one.
 """
 
 import asyncio
@@ -59,4 +59,4 @@ class Backlog:
                 yield taken.pop()
                 await asyncio.sleep(0)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._is_full.wait(), min(2 * (time.monotonic() - started_at), _MAX_REST_S))
+                await asyncio.wait_for(self._is_full.wait(), min(4 * (time.monotonic() - started_at), _MAX_REST_S))
