@@ -11,7 +11,7 @@ from workloads import agent_mix
 
 from turnlog.producers import EventLogWriter
 
-ROWS = 1_000_000
+ROWS, RUNS = 1_000_000, range(3)
 _OPEN = "from turnlog.readers import EventLog; log = EventLog('tenant-0')\n"
 _READERS = {
     "bare psycopg fetch": """
@@ -44,7 +44,7 @@ def fill(cluster):
 def main():
     with fresh_stack(), own_cluster("stamper", "sink") as cluster, Section(f"reading {ROWS:,} rows") as section:
         fill(cluster)
-        for _ in range(3):
+        for _ in RUNS:
             for name, script in _READERS.items():
                 command, start = (
                     [sys.executable, "-P", "-c", f"ROWS = {ROWS}{_REPORT_PEAK}{script}"],

@@ -19,7 +19,7 @@ from turnlog.schemas.times import now_us
 
 EVENTS, BATCH = 200_000, 1000
 SUBSCRIBERS = 1000
-FLOOD_LIMIT, FLOOD_BATCH = 5000, 100
+FLOOD_LIMITS, FLOOD_BATCH = (500, 5000), 100
 
 
 def new_key(tenant, limit):
@@ -120,31 +120,32 @@ def paced(port, key, body, per_second, seconds):
 
 
 def flood(servers):
-    with own_cluster("stamper", "sink", "server") as cluster, Section("a quiet tenant beside a flood") as section:
-        port, quiet, loud = port_of(cluster), new_key("quiet", 50_000), new_key("loud", FLOOD_LIMIT)
-        warm_up(cluster, servers)
-        one, batch, clients = body_of(deltas(1)), body_of(deltas(FLOOD_BATCH)), 4
+    for limit in FLOOD_LIMITS:
+        title = f"a quiet tenant beside one with a limit of {limit:,} events/s"
+        with own_cluster("stamper", "sink", "server") as cluster, Section(title) as section:
+            warm_up(cluster, servers)
+            flood_at(section, port_of(cluster), limit)
 
-        def quiet_p99(seconds):
-            results, _ = paced(port, quiet, one, 50, seconds)
-            assert {status for status, _ in results} == {200}
-            return p99([ms for _, ms in results])
 
-        quiet_p99(2)
-        with multiprocessing.get_context("spawn").Pool(clients) as pool:
-            for _ in RUNS:
-                section.add("quiet p99 alone, ms", quiet_p99(8))
-                order = port, loud, batch, 10 * FLOOD_LIMIT / FLOOD_BATCH / clients, 9
-                flooding = pool.starmap_async(paced, [order] * clients)
-                time.sleep(1)
-                section.add("quiet p99 in the flood, ms", quiet_p99(8))
-                done = flooding.get()
-                statuses, seconds = [status for results, _ in done for status, _ in results], max(s for _, s in done)
-                section.add("flood offered, times its limit", FLOOD_BATCH * len(statuses) / seconds / FLOOD_LIMIT)
-                section.add(
-                    "flood accepted, times its limit", FLOOD_BATCH * statuses.count(200) / seconds / FLOOD_LIMIT
+def flood_at(section, port, limit):
+    quiet, loud = new_key("quiet", 50_000), new_key("loud", limit)
+    one, batch, clients = body_of(deltas(1)), body_of(deltas(FLOOD_BATCH)), 4
+    paced(port, quiet, one, 50, 2)
+    with multiprocessing.Pool(clients) as pool:
+        for _ in RUNS:
+            for label, times in {"alone": 0, "beside it at its limit": 0.9, "beside it at ten times that": 10}.items():
+                flooding = pool.starmap_async(
+                    paced, [(port, loud, batch, times * limit / FLOOD_BATCH / clients, 6)] * clients
                 )
-        section.add("ratio", section.median("quiet p99 in the flood, ms") / section.median("quiet p99 alone, ms"))
+                time.sleep(bool(times))
+                results, _ = paced(port, quiet, one, 80, 5)
+                assert {status for status, _ in results} == {200}
+                section.add(f"p99 {label}, ms", p99([ms for _, ms in results]))
+                done = flooding.get()
+            statuses, seconds = [status for results, _ in done for status, _ in results], max(each for _, each in done)
+            section.add("flood offered, times its limit", FLOOD_BATCH * len(statuses) / seconds / limit)
+            section.add("flood accepted, times its limit", FLOOD_BATCH * statuses.count(200) / seconds / limit)
+    section.add("ratio", section.median("p99 beside it at ten times that, ms") / section.median("p99 alone, ms"))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ import logging
 import signal
 import threading
 from argparse import Namespace
+from collections.abc import Callable
 
 from ..operations.repair import repair as run_repair
 from ..processors.stamper import Stamper
 from ..projections.loading import load_projections
 from ..runtime import Settings
-from ..runtime.loop import BatchLoop
+from ..runtime.loop import BatchLoop, Step
 from ..runtime.memory import manage_memory
 from ..runtime.migrate import migrate as run_migrations
 from ..runtime.migrate import migrate_projections
@@ -31,19 +32,28 @@ def repair(arguments: Namespace) -> None:
 
 def run(arguments: Namespace) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
+    settings = Settings.load(http_host=arguments.host, http_port=arguments.port)
+    work = _worker(arguments.role)
     manage_memory()
-    settings = Settings.load()
-    if arguments.role == "projector":
-        from ..processors.projector.worker import run_projector  # Faust is slow to import
+    work(settings)
 
-        run_projector(settings)
-        return
-    if arguments.role == "server":
+
+def _worker(role: str) -> Callable[[Settings], None]:
+    """Faust and FastAPI are slow to import, so only the role that needs one does."""
+    if role == "projector":
+        from ..processors.projector.worker import run_projector
+
+        return run_projector
+    if role == "server":
         from ..server.worker import run_server
 
-        run_server(settings.override(http_host=arguments.host, http_port=arguments.port))
-        return
+        return run_server
+    steps: dict[str, Callable[[Settings], Step]] = {"stamper": Stamper, "sink": PostgresSink}
+    return lambda settings: _run_loop(BatchLoop(settings, steps[role](settings)))
+
+
+def _run_loop(loop: BatchLoop) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    BatchLoop(settings, Stamper(settings) if arguments.role == "stamper" else PostgresSink(settings)).run(stop)
+    loop.run(stop)

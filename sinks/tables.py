@@ -81,7 +81,7 @@ def write_entities(connection: Connection, messages: list[Message]) -> None:
         record, place = decode_or_stop(ENTITIES, message), (message.topic(), message.key())
         if place not in latest or record.rank >= latest[place].rank:
             latest[place] = record
-    connection.execute("CREATE TEMPORARY TABLE IF NOT EXISTS arrived (LIKE turnlog_entities) ON COMMIT DELETE ROWS")
+    _stage(connection, "arrived", "turnlog_entities")
     _copy(
         connection, "arrived", _ENTITY_COLUMNS, (_entity_values(topic, record) for (topic, _), record in latest.items())
     )
@@ -107,12 +107,17 @@ def _entity_values(topic: str, record: EntityRecord) -> tuple[Any, ...]:
     )
 
 
+def _stage(connection: Connection, name: str, like: str) -> None:
+    connection.execute(
+        f"CREATE TEMP TABLE IF NOT EXISTS {name} (LIKE {like} INCLUDING COMPRESSION) ON COMMIT DELETE ROWS"
+    )
+
+
 def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Iterable[tuple[Any, ...]]) -> None:
     names = ", ".join(columns)
     # Postgres refuses COPY under row-level security, so a role without BYPASSRLS goes through a table of its own.
     if connection.execute("SELECT row_security_active(%s)", [table]).fetchall()[0][0]:
-        staged = f"staged_{table}"
-        connection.execute(f"CREATE TEMPORARY TABLE IF NOT EXISTS {staged} (LIKE {table}) ON COMMIT DELETE ROWS")
+        _stage(connection, staged := f"staged_{table}", table)
         _copy(connection, staged, columns, rows)
         connection.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {staged}")
         return
