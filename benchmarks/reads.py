@@ -17,7 +17,8 @@ _READERS = {
     "bare psycopg fetch": """
 import os, psycopg
 query = "SELECT * FROM harness_event_log WHERE (tenant_id, chat_id) = ('tenant-0', 'chat-0') ORDER BY sequence_number"
-assert len(psycopg.connect(os.environ["TURNLOG_DATABASE_URL"]).execute(query, binary=True).fetchall()) == ROWS
+cursor = psycopg.connect(os.environ["TURNLOG_DATABASE_URL"]).cursor("pages", binary=True).execute(query)
+assert sum(map(len, iter(lambda: cursor.fetchmany(1000), []))) == ROWS  # faster than fetchall()
 """,
     "iterate": _OPEN + "assert sum(1 for _ in log.iterate('chat-0')) == ROWS",
     "hydrate": _OPEN + "assert log.hydrate('chat-0').sequence_number == ROWS",

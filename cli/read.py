@@ -1,5 +1,6 @@
 """The commands that read the log."""
 
+import gc
 import sys
 from argparse import Namespace
 from itertools import chain
@@ -26,6 +27,7 @@ def require_session(log: EventLog, session_id: str) -> None:
 
 
 def events(arguments: Namespace) -> None:
+    gc.set_threshold(20_000)  # a page of rows holds no cycles
     with open_log(arguments) as log:
         if not arguments.follow:
             require_chat(log, arguments.chat)

@@ -9,9 +9,9 @@ State = dict[str, Any]
 
 
 def identifier(value: object) -> str | None:
-    if type(value) is int:
-        return str(value)
-    return value if isinstance(value, str) and value else None
+    if isinstance(value, str):
+        return value or None
+    return str(value) if type(value) is int else None
 
 
 def text(value: object) -> str | None:
@@ -46,7 +46,8 @@ def duration_ms(row: Row) -> float | None:
 def note_origin(state: State, row: Row) -> None:
     """Where in the chat an entity first appears, and the first turn that a row of it names."""
     state["sequenceNumber"] = state["sequenceNumber"] or row.sequence_number
-    state["turnId"] = state["turnId"] or identifier(row.payload.get("turnId"))
+    if "turnId" in row.payload:
+        state["turnId"] = state["turnId"] or identifier(row.payload["turnId"])
 
 
 def as_list(states: dict[str, State]) -> list[State]:

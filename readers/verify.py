@@ -60,9 +60,9 @@ def verify_chat(selection: Selection, chat_id: str, resolve: Callable[[Row], Row
     pages = paged(lambda _: selection.chat_page(chat_id, good, {}, columns=_COLUMNS))
     values: Any
     for page in pages:
-        for *values, queryable_copy in page:
-            row = Row(*values)
-            damage = _damage_to(row, queryable_copy, good + 1, head_hash)
+        for values in page:
+            row = Row(*values[:-1])
+            damage = _damage_to(row, values[-1], good + 1, head_hash)
             if not damage and (row.offloaded or row.manifest_hash not in manifests):
                 damage = _broken_reference(selection, row, resolve, manifests)
             if damage:

@@ -11,6 +11,20 @@ from .times import to_iso
 from .vocabulary import ActorType, Severity, severity_of
 
 
+class _Payload:
+    """As `cached_property`, without the lock that makes it slow in Python 3.11."""
+
+    def __get__(self, row: "Row", owner: type) -> dict[str, Any]:
+        if row is None:
+            return self
+        payload: dict[str, Any] = from_json(row.payload_json)
+        row.__dict__["payload"] = payload
+        return payload
+
+
+_UNSET = (None,) * len(ATTRIBUTES)
+
+
 class Row(msgspec.Struct, dict=True):
     """A stamped event. One that belongs to no chat has no chat id, sequence number 0 and empty hashes."""
 
@@ -39,13 +53,7 @@ class Row(msgspec.Struct, dict=True):
     offloaded: str | None = None
     duration_ms: float | None = None
 
-    @property
-    def payload(self) -> dict[str, Any]:
-        # As `cached_property`, without the lock that makes it slow in Python 3.11.
-        payload: dict[str, Any] | None = self.__dict__.get("_payload")
-        if payload is None:
-            payload = self.__dict__["_payload"] = from_json(self.payload_json)
-        return payload
+    payload = _Payload()
 
     @property
     def created_at(self) -> str:
@@ -94,7 +102,9 @@ class Row(msgspec.Struct, dict=True):
 
     def to_event(self) -> Event:
         values = msgspec.structs.astuple(self)[-len(ATTRIBUTES) :]
-        attributes = {name: value for name, value in zip(ATTRIBUTES, values, strict=True) if value is not None}
+        attributes = {}
+        if values != _UNSET:
+            attributes = {name: value for name, value in zip(ATTRIBUTES, values, strict=True) if value is not None}
         if self.duration_ms is not None:
             attributes["duration_ms"] = duration_text(self.duration_ms)
         return Event(
