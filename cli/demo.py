@@ -19,7 +19,7 @@ from ..readers import EventLog
 from ..runtime import Settings
 from ..schemas import TurnlogError
 from ..schemas.event import DEFAULT_TENANT
-from .read import describe_verification
+from .integrity import describe_verification
 
 _PATIENCE_S = 120
 

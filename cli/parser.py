@@ -1,7 +1,8 @@
 """The commands and their arguments."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -31,6 +32,15 @@ def _count(text: str) -> int:
     if not text.isdecimal() or int(text) >= 2**31:
         raise ArgumentTypeError(f"{text!r} is not a whole number below 2^31")
     return int(text)
+
+
+def _age(text: str) -> timedelta | None:
+    units = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+    if found := re.fullmatch(r"([1-9][0-9]{0,4}) ?([smhd])", text):
+        return timedelta(**{units[found[2]]: int(found[1])})
+    if text != "off":
+        raise ArgumentTypeError(f"{text!r} is not an age such as 90d, 12h, 30m (minutes) or off")
+    return None
 
 
 def build_parser() -> ArgumentParser:
@@ -63,7 +73,7 @@ def build_parser() -> ArgumentParser:
     drain = command("drain", "spool.drain", "send them", under=spool.add_subparsers(required=True, metavar="COMMAND"))
     drain.add_argument("--timeout", type=float, default=30, metavar="S", help="give up after so long without progress")
     run = command("run", "workers.run", "run one worker")
-    run.add_argument("role", choices=["stamper", "sink", "projector", "server"])
+    run.add_argument("role", choices=["stamper", "sink", "projector", "checkpointer", "server"])
     run.add_argument("--host", help="where the server listens (default: 127.0.0.1)")
     run.add_argument("--port", type=int, help="default: 8080; 0 takes a free one")
 
@@ -89,6 +99,9 @@ def build_parser() -> ArgumentParser:
     )
     limit = command("limit", "tenants.set_rate_limit", "set a tenant's HTTP rate limit", tenant=True, under=tenants)
     limit.add_argument("rate", type=_count, help="events a second at each server; 0 goes back to the default")
+    kept = command("retention", "tenants.set_retention", "expire a tenant's idle chats", tenant=True, under=tenants)
+    kept.add_argument("age", type=_age, help="such as 90d or 12h; or off")
+    kept.add_argument("--export-to", metavar="URL", help="a folder or bucket that gets each chat's bundle first")
     for name, summary in (("grant", "let a database role read a tenant"), ("revoke", "take that right back")):
         command(name, f"tenants.{name}", summary, tenant=True, under=tenants).add_argument("role")
 
@@ -118,8 +131,32 @@ def build_parser() -> ArgumentParser:
     events.add_argument("--follow", "-f", action="store_true", help="go on printing events as they are stored")
 
     command("list", "read.list_chats", "list the chats", tenant=True, json=True)
-    verify = command("verify", "read.verify", "check hash chains; exit 1 on tampering", tenant=True, json=True)
+    verify = command(
+        "verify", "integrity.verify", "check chains against checkpoints; exit 1 on tampering", tenant=True, json=True
+    )
     verify.add_argument("chat", nargs="?", help="default: every chat of the tenant")
+    verify.add_argument("--bundle", metavar="FILE", help="check this export instead, offline")
+    verify.add_argument("--public-key", metavar="FILE", help="the trusted keys, in PEM")
+    export = command("export", "integrity.export", "write a chat and its proof as one bundle", tenant=True)
+    export.add_argument("chat")
+    export.add_argument("--output", "-o", metavar="FILE", help="default: standard output")
+    export.add_argument("--timeout", type=float, default=45, metavar="S", help="for a checkpoint to cover the chat")
+    signing = command("checkpoints", "", "the keys that sign checkpoints").add_subparsers(
+        required=True, metavar="COMMAND"
+    )
+    command("key", "integrity.print_keys", "print the trusted public keys", under=signing)
+    command("new-key", "integrity.new_key", "make a signing key, the first or the next", under=signing)
+
+    erase = command("erase", "erasure.erase", "erase a chat or a tenant for good", tenant=True, json=True)
+    erase.add_argument("chat", nargs="?", type=_name)
+    erase.add_argument("--all", action="store_true", help="everything of the tenant")
+    erase.add_argument("--yes", action="store_true", help="confirm it")
+    erase.add_argument("--by", type=_name, metavar="WHO", help="for the tombstone (default: your user name)")
+    erase.add_argument("--timeout", type=float, default=120, metavar="S", help="stop waiting after so long")
+    expire = command("expire", "erasure.expire", "apply the tenants' retention now", json=True)
+    expire.add_argument("--tenant", type=_name, help="default: all that have one")
+    expire.add_argument("--dry-run", action="store_true", help="only list the chats")
+    expire.add_argument("--older-than", type=_age, metavar="AGE", help="with --dry-run: try this age")
     command("dead-letters", "read.dead_letters", "list rejected records and the reasons", tenant=True, json=True)
 
     state = command("state", "projections.state", "fold a chat, and print its state as JSON", tenant=True)

@@ -5,15 +5,16 @@ import sys
 from argparse import Namespace
 from itertools import chain
 
-from ..readers import EventLog, Verification
+from ..readers import EventLog
+from ..runtime import Settings
 from ..schemas import TurnlogError
 from ..schemas.event import DEFAULT_TENANT
 from ..schemas.times import to_iso
-from .output import count, print_json, printable
+from .output import print_json, printable
 
 
-def open_log(arguments: Namespace) -> EventLog:
-    return EventLog(arguments.tenant or DEFAULT_TENANT)
+def open_log(arguments: Namespace, **settings: object) -> EventLog:
+    return EventLog(arguments.tenant or DEFAULT_TENANT, settings=Settings.load(**settings))
 
 
 def require_chat(log: EventLog, chat_id: str) -> None:
@@ -47,32 +48,6 @@ def list_chats(arguments: Namespace) -> None:
             if not place:
                 print(f"{'LAST EVENT (UTC)':<19}  {'EVENTS':>9}  {'STATUS':<9}  CHAT")
             print(f"{chat.last_at[:19]}  {chat.rows:>9}  {chat.status or '':<9}  {printable(chat.chat_id)}")
-
-
-def verify(arguments: Namespace) -> int:
-    chats = rows = damaged = 0
-    with open_log(arguments) as log:
-        one_chat = arguments.chat is not None
-        for chat_id in [arguments.chat] if one_chat else (chat.chat_id for chat in log.chats()):
-            result = log.verify(chat_id)
-            chats, rows, damaged = chats + 1, rows + result.rows, damaged + (not result)
-            if arguments.json:
-                print_json(result.as_json())
-            elif one_chat or not result:
-                print(describe_verification(result))
-    if not one_chat and not arguments.json:
-        print(
-            f"{damaged} of {count(chats, 'chat')} damaged"
-            if damaged
-            else f"verified {count(rows, 'row')} in {count(chats, 'chat')}"
-        )
-    return 1 if damaged else 0
-
-
-def describe_verification(result: Verification) -> str:
-    if result.damage:
-        return printable(f"{result.chat_id}: FAILED: {result.damage.message}")
-    return printable(f"{result.chat_id}: verified {count(result.rows, 'row')}, head {result.head_hash}")
 
 
 def dead_letters(arguments: Namespace) -> None:

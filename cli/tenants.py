@@ -3,6 +3,7 @@
 import time
 from argparse import Namespace
 from contextlib import closing
+from pathlib import Path
 
 from ..operations import keys, tenants
 from ..runtime import Settings
@@ -72,6 +73,14 @@ def list_tenants(arguments: Namespace) -> None:
 def set_rate_limit(arguments: Namespace) -> None:
     with _database() as database:
         tenants.set_rate_limit(database, arguments.tenant or DEFAULT_TENANT, arguments.rate or None)
+
+
+def set_retention(arguments: Namespace) -> None:
+    url = arguments.export_to
+    if url and "://" not in url:
+        url = str(Path(url).expanduser().absolute())  # a worker has another working folder
+    with _database() as database:
+        tenants.set_retention(database, arguments.tenant or DEFAULT_TENANT, arguments.age, url)
 
 
 def grant(arguments: Namespace) -> None:

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from ..operations.repair import repair as run_repair
+from ..operations.retention import expire_regularly
 from ..processors.stamper import Stamper
 from ..projections.loading import load_projections
 from ..runtime import Settings
@@ -14,6 +15,7 @@ from ..runtime.loop import BatchLoop, Step
 from ..runtime.memory import manage_memory
 from ..runtime.migrate import migrate as run_migrations
 from ..runtime.migrate import migrate_projections
+from ..sinks.checkpointer import Checkpointer
 from ..sinks.postgres import PostgresSink
 from .output import note
 
@@ -48,8 +50,17 @@ def _worker(role: str) -> Callable[[Settings], None]:
         from ..server.worker import run_server
 
         return run_server
+    if role == "checkpointer":
+        return _run_checkpointer
     steps: dict[str, Callable[[Settings], Step]] = {"stamper": Stamper, "sink": PostgresSink}
     return lambda settings: _run_loop(BatchLoop(settings, steps[role](settings)))
+
+
+def _run_checkpointer(settings: Settings) -> None:
+    """It also applies retention, whose exports need the checkpoints."""
+    loop = BatchLoop(settings, Checkpointer(settings))
+    threading.Thread(target=expire_regularly, args=[settings], name="turnlog-retention", daemon=True).start()
+    _run_loop(loop)
 
 
 def _run_loop(loop: BatchLoop) -> None:

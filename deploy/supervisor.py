@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from ..runtime import Settings
+from ..runtime.checkpoints import new_signing_key, signing_key_file
 from ..runtime.migrate import migrate
 from ..schemas.ids import derive_id
 from .kafka_node import kafka_service
@@ -23,7 +24,7 @@ from .programs import StackError
 from .service import Service
 from .state import ProcessId, StackState
 
-WORKERS = ("stamper", "sink", "projector", "server")
+WORKERS = ("stamper", "sink", "projector", "checkpointer", "server")
 # -P keeps the working folder out of the import path.
 TURNLOG = (sys.executable, "-P", "-m", "turnlog.cli")
 _LOCAL_PARTITIONS = 8
@@ -97,7 +98,12 @@ class Supervisor:
         port = int(environment.setdefault("TURNLOG_HTTP_PORT", str(state.ports["http"])))
         host = "127.0.0.1" if given.http_host in ("0.0.0.0", "::") else given.http_host
         state.http_url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-        for role in WORKERS:
+        has_store = given.artifact_address() is not None
+        if not has_store:
+            log.warning("no checkpointer: with your own Kafka it needs TURNLOG_ARTIFACT_URL")
+        elif not given.signing_key and not signing_key_file(given).exists():
+            new_signing_key(given)
+        for role in (role for role in WORKERS if has_store or role != "checkpointer"):
             is_ready = partial(_answers, host, port) if role == "server" else lambda: True
             self._add(Service(role, [*TURNLOG, "run", role], is_ready, options={"env": environment}))
         self._await_ready()

@@ -1,7 +1,6 @@
 """Rebuilding live projections, and auditing them against fresh folds."""
 
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -10,14 +9,13 @@ from ..projections import Fold, Projection, ProjectionError
 from ..projections.definition import WHOLE_CHAT
 from ..readers.entities import StoredEntity, stored_entities
 from ..readers.selection import Selection
-from ..runtime import Settings, generations, kafka, queries
-from ..runtime.lag import committed_offsets
-from ..runtime.loop import group_of
+from ..runtime import Settings, generations, queries
 from ..runtime.postgres import Database
-from ..schemas import Row, TurnlogError
+from ..schemas import Row
 from ..schemas.entity import status_of
 from ..schemas.event import Chat
 from ..schemas.payloads import to_json
+from .catching_up import Workers
 
 _CHATS_PER_PAGE = 2000
 
@@ -42,8 +40,8 @@ class ProjectionStatus(NamedTuple):
 
 class LiveProjections:
     def __init__(self, settings: Settings, timeout_s: float = 120) -> None:
-        self._settings, self._timeout_s = settings, timeout_s
-        self._database = Database(settings)
+        self._settings, self._database = settings, Database(settings)
+        self._workers = Workers(settings, self._database, timeout_s)
         topic = settings.stamped_topic
         self._partition_count = queries.recorded_topics(self._database.connection, [topic])[topic].partitions
         self.chats_audited = 0
@@ -70,32 +68,14 @@ class LiveProjections:
 
     def catch_up(self, names: Collection[str]) -> None:
         """Wait until the live tables reflect every row that is stamped by now."""
-        settings, admin = self._settings, kafka.admin(self._settings)
-
-        def ends_of(topics: Collection[str]) -> dict[kafka.Partition, int]:
-            return kafka.end_offsets(
-                admin, [kafka.Partition(t, n) for t in topics for n in range(self._partition_count)]
-            )
 
         def are_built() -> bool:
             known = generations.registrations(self._database.connection)
             return all(name in known and len(known[name].swept) == self._partition_count for name in names)
 
-        def reach(offsets: Mapping[kafka.Partition, int], ends: Mapping[kafka.Partition, int]) -> bool:
-            return all(offsets[partition] >= end for partition, end in ends.items())
-
-        self._wait(are_built, f"a projector to build {', '.join(names)}")
-        stamped, group = ends_of([settings.stamped_topic]), group_of(settings, "projector")
-        self._wait(lambda: reach(committed_offsets(admin, group, settings.stamped_topic), stamped), "the projector")
-        written = ends_of([settings.stamped_topic, *map(settings.projection_topic, names)])
-        self._wait(lambda: reach(queries.sink_offsets(self._database.connection), written), "the sink")
-
-    def _wait(self, is_done: Callable[[], bool], awaited: str) -> None:
-        deadline = time.monotonic() + self._timeout_s
-        while not is_done():
-            if time.monotonic() > deadline:
-                raise TurnlogError(f"waited {self._timeout_s:g} s for {awaited}; `turnlog status` shows if it runs")
-            time.sleep(0.1)
+        self._workers.wait(are_built, f"a projector to build {', '.join(names)}")
+        self._workers.await_group("projector", self._settings.stamped_topic)
+        self._workers.await_sink([self._settings.stamped_topic, *map(self._settings.projection_topic, names)])
 
     def audit(self, projections: Collection[Projection], tenant_id: str | None = None) -> Iterator[Difference]:
         """Safe while events arrive: each entity is compared at the sequence number that it has reached."""

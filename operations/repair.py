@@ -14,7 +14,7 @@ from ..runtime.migrate import adopt_topics, migrate_projections
 from ..runtime.postgres import Connection, connect
 from ..schemas import TurnlogError
 
-_ROLES = ("stamper", "sink", "projector")
+_ROLES = ("stamper", "sink", "projector", "checkpointer")
 _SESSIONS_END_S = 20
 
 

@@ -1,6 +1,7 @@
 """Tenants: what they use, their settings, and their analysts."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from psycopg import sql
 
@@ -46,12 +47,20 @@ def usage_by_tenant(database: Database, settings: Settings) -> dict[str, TenantU
 
 
 def set_rate_limit(database: Database, tenant_id: str, rate_limit: int | None) -> None:
+    _set(database, tenant_id, rate_limit=rate_limit)
+
+
+def set_retention(database: Database, tenant_id: str, retention: timedelta | None, export_url: str | None) -> None:
+    _set(database, tenant_id, retention=retention, export_url=export_url)
+
+
+def _set(database: Database, tenant_id: str, **values: object) -> None:
     check_id("tenant_id", tenant_id)
-    database.fetch(
-        "INSERT INTO turnlog_tenants (tenant_id, rate_limit) VALUES (%s, %s)"
-        " ON CONFLICT (tenant_id) DO UPDATE SET rate_limit = excluded.rate_limit RETURNING 1",
-        [tenant_id, rate_limit],
-    )
+    query = f"""
+        INSERT INTO turnlog_tenants (tenant_id, {", ".join(values)}) VALUES (%s{", %s" * len(values)})
+        ON CONFLICT (tenant_id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in values)} RETURNING 1
+    """
+    database.fetch(query, [tenant_id, *values.values()])
 
 
 def grant_analyst(database: Database, tenant_id: str, role: str) -> None:

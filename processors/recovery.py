@@ -3,7 +3,7 @@
 from ..runtime.loop import PartitionStoppedError
 from ..schemas.chain import Stamped
 from ..schemas.event import NO_CHAT, Chat
-from ..schemas.stamping import Head
+from ..schemas.stamping import Head, closes
 
 
 def heads_after(rows: list[Stamped], heads: dict[Chat, Head], partition_number: int) -> dict[Chat, Head]:
@@ -13,12 +13,12 @@ def heads_after(rows: list[Stamped], heads: dict[Chat, Head], partition_number: 
         head = heads[event.tenant_id, event.chat_id]
         greatest_id = max(head.greatest_id, event.id)
         if event.chat_id == NO_CHAT or row.sequence_number < head.sequence_number:
-            moved = Head(head.sequence_number, head.row_hash, greatest_id)
+            moved = Head(head.sequence_number, head.row_hash, greatest_id, head.is_closed)
         elif (head.sequence_number, head.row_hash) in (
             (row.sequence_number, row.row_hash),
             (row.sequence_number - 1, row.prev_hash),
         ):
-            moved = Head(row.sequence_number, row.row_hash, greatest_id)
+            moved = Head(row.sequence_number, row.row_hash, greatest_id, closes(event))
         else:
             raise PartitionStoppedError(
                 partition_number,

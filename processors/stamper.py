@@ -16,9 +16,10 @@ from ..runtime.ranges import read_ranges
 from ..schemas import Event, InvalidEventError
 from ..schemas.chain import Stamped
 from ..schemas.codec import DEAD_LETTERS, ROWS, decode_untrusted_event, encode_row
-from ..schemas.dead_letter import conflict, dead_letter
+from ..schemas.dead_letter import CHAT_ERASED, conflict, dead_letter
 from ..schemas.event import Chat, EventKey, check_event, record_key
 from ..schemas.limits import MIB
+from ..schemas.removal import TOMBSTONES, RemovalRequest
 from ..schemas.stamping import Head, Stamping, stamp
 from .overlay import Overlay
 from .recovery import heads_after
@@ -109,6 +110,8 @@ class Stamper:
             try:
                 event = decode_untrusted_event(message.value() or b"")
                 check_event(event)
+                if event.event_type in TOMBSTONES:
+                    RemovalRequest.parse(event.payload_json)
             except InvalidEventError as error:
                 self._reject(error, event, message, number, outgoing)
                 continue
@@ -164,7 +167,10 @@ class Stamper:
         rows = []
         for verdict, event, message in zip(stamping.verdicts, work.events, work.messages, strict=True):
             if isinstance(verdict, Stamped):
-                rows.append((work.keys[event.tenant_id, event.chat_id], encode_row(verdict, message.value() or b"")))
+                record = encode_row(verdict, message.value() or b"") if verdict.event is event else ROWS.encode(verdict)
+                rows.append((work.keys[event.tenant_id, event.chat_id], record))
+            elif verdict == "closed":
+                self._reject(InvalidEventError(CHAT_ERASED, "chat_erased"), event, message, number, outgoing)
             elif verdict == "conflict":
                 self._reject(conflict(event), event, message, number, outgoing)
         if rows:

@@ -22,6 +22,7 @@ from ..schemas.times import now_us, to_microseconds
 from . import teardown
 from .delivery import Delivery
 from .results import DeliveryError, FlushResult
+from .scrubbing import Scrub, scrubbed
 
 DEFAULT_TIMEOUT_S = 10.0
 
@@ -59,8 +60,9 @@ class OptionalFields(TypedDict, total=False):
 class Writer(ABC):
     """Turns calls into checked events, wherever they go from there."""
 
-    def __init__(self, tenant_id: str, manifest: Mapping[str, Any] | None) -> None:
+    def __init__(self, tenant_id: str, manifest: Mapping[str, Any] | None, scrub: Scrub | None = None) -> None:
         check_id("tenant_id", tenant_id)
+        self.scrub = scrub
         self.tenant_id = tenant_id
         self.manifest: dict[str, Any] | None = None if manifest is None else check_payload(capture(manifest))
         self._manifest_hashes: dict[str, str] = {}
@@ -99,6 +101,8 @@ class Writer(ABC):
         payload_json = capture(payload)
         if type == "asset.offloaded" and isinstance(asset := from_json(payload_json), dict):
             payload_json = capture(asset | {"mime_type": mime_type_of(asset)})
+        if self.scrub:
+            payload_json = scrubbed(self.scrub, type, payload_json)
         if id is None:
             with self._lock:
                 id = self._ids.next()
@@ -113,7 +117,8 @@ class Writer(ABC):
 
     def store_manifest(self, manifest: Mapping[str, Any], tenant_id: str | None = None) -> str:
         """Return the hash that rows can carry as their `manifest_hash`. Storing it again changes nothing."""
-        manifest_hash = hash_of(text := capture(manifest))
+        text = scrubbed(self.scrub, MANIFEST_TYPE, capture(manifest)) if self.scrub else capture(manifest)
+        manifest_hash = hash_of(text)
         self.send(new_event(tenant_id or self.tenant_id, None, manifest_hash, MANIFEST_TYPE, now_us(), text, {}))
         return manifest_hash
 
@@ -154,10 +159,11 @@ class EventLogWriter(Writer):
         bootstrap_servers: str | None = None,
         settings: Settings | None = None,
         manifest: Mapping[str, Any] | None = None,
+        scrub: Scrub | None = None,
         on_error: Callable[[DeliveryError], object] | None = None,
         wait_until: Callable[[Future[bool]], object] | None = None,
     ) -> None:
-        super().__init__(tenant_id, manifest)
+        super().__init__(tenant_id, manifest, scrub)
         self.wait_until = wait_until
         """A platform's hook that keeps the process alive. It gets a future for each write."""
         self._settings = (settings or Settings.load()).override(bootstrap_servers=bootstrap_servers)

@@ -1,6 +1,7 @@
 """A chat's config, its user cards, and its summary."""
 
 from ..schemas import Row
+from ..schemas.removal import TOMBSTONES
 from ..schemas.run_events import STATUS_AFTER
 from .definition import Projection
 from .fields import State, as_list, id_in, mapping
@@ -49,6 +50,8 @@ def _summarise(state: State, row: Row) -> State:
     counts = state["byType"]
     counted_as = row.event_type if row.event_type in counts or len(counts) < _MAX_TYPES else "(other)"
     counts[counted_as] = counts.get(counted_as, 0) + 1
+    if row.event_type in TOMBSTONES or state["status"] == "expired":
+        state["status"] = row.event_type.removeprefix("turnlog.") if row.event_type in TOMBSTONES else "active"
     if row.event_type.startswith("interrupt."):
         _note_interrupt(state, row)
     elif status := STATUS_AFTER.get(row.event_type):

@@ -1,15 +1,17 @@
 """Getting events out."""
 
 from .async_log import AsyncEventLog
+from .bundle import BundleError, verify_bundle
+from .chain_walk import Damage, Verification
 from .chats import EventRejectedError
 from .entities import EntityState
 from .log import EventLog
 from .outcomes import Outcome
 from .selection import ChatExtent, Filters, SessionPage
-from .verify import Damage, Verification
 
 __all__ = [
     "AsyncEventLog",
+    "BundleError",
     "ChatExtent",
     "Damage",
     "EntityState",
@@ -19,4 +21,5 @@ __all__ = [
     "Outcome",
     "SessionPage",
     "Verification",
+    "verify_bundle",
 ]

@@ -74,6 +74,7 @@ class AsyncEventLog:
     report = _awaited(EventLog.report)
     costs = _awaited(EventLog.costs)
     verify = _awaited(EventLog.verify)
+    verify_all = _streamed(EventLog.verify_all)
     close = _awaited(EventLog.close)
 
     async def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:

@@ -14,6 +14,7 @@ from ..schemas.entity import DEFERRED_STATUS
 from ..schemas.event import check_id
 from ..schemas.offloading import REFERENCE_PREFIX
 from ..schemas.payloads import from_json
+from ..schemas.removal import TOMBSTONES
 from .selection import Selection, paged
 
 
@@ -108,6 +109,8 @@ class Watch:
     def feed(self, rows: Iterable[Row]) -> None:
         for row in rows:
             self.seen = row.sequence_number
+            if row.event_type in TOMBSTONES:
+                self._fold, self._changed = Fold(self._fold.projection), {}
             if (entity := self._fold.apply(row)) and row.sequence_number > self._after:
                 self._changed[entity.key] = entity
 

@@ -18,13 +18,17 @@ from ..runtime.wakeups import Wakeups
 from ..schemas import Row
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
+from ..schemas.payloads import from_json
+from .anchors import Anchors
 from .artifacts import Artifact, artifacts_of, digest_in
+from .bundle import bundle_lines
+from .chain_walk import Verification
 from .chats import ChatReader, EventRejectedError, PriceFile
 from .costs import Costs, costs_of
 from .dead_letters import LetterCursor, dead_letter_pages, latest_dead_letter
 from .entities import EntityState, Watch, live_entities
 from .selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
-from .verify import Verification, stored_manifest, verify_chat
+from .verify import Verifier, stored_manifest
 from .waiting import Poll, follow
 
 
@@ -93,8 +97,30 @@ class EventLog(ChatReader):
         """This tenant's, oldest first; or else the records from which no tenant could be read."""
         return chain.from_iterable(dead_letter_pages(self._database, "" if unattributed else self.tenant_id, after))
 
+    def first_sequence_number(self, chat_id: str) -> int:
+        """Above 1 if the chat begins with a tombstone; 0 if it has no rows."""
+        return self._selection.first_sequence_number(chat_id)
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return self.settings.artifact_address() is not None
+
+    @cached_property
+    def _verifier(self) -> Verifier:
+        anchors = Anchors(self.settings, self.tenant_id) if self.has_checkpoints else None
+        return Verifier(self._selection, self.resolve, anchors)
+
     def verify(self, chat_id: str) -> Verification:
-        return verify_chat(self._selection, chat_id, self.resolve)
+        check_id("chat_id", chat_id)
+        return self._verifier.verify(chat_id)
+
+    def verify_all(self) -> Iterator[Verification]:
+        """Each chat that Postgres or a checkpoint knows; then, with no chat id, each damaged series of checkpoints."""
+        return self._verifier.verify_all()
+
+    def export(self, chat_id: str, *, timeout: float = 45) -> Iterator[bytes]:
+        """The lines of a bundle with every row stored by now. It waits for a checkpoint to cover them."""
+        return bundle_lines(self, chat_id, *self._verifier.proof_of(chat_id, timeout))
 
     @cached_property
     def _store(self) -> ArtifactStore:
@@ -112,8 +138,11 @@ class EventLog(ChatReader):
         return self._store.get((self.tenant_id, chat_id), digest_in(reference))
 
     def manifest(self, manifest_hash: str) -> dict[str, Any] | None:
+        return from_json(text) if (text := self.manifest_text(manifest_hash)) else None
+
+    def manifest_text(self, manifest_hash: str) -> str | None:
         row = stored_manifest(self._selection, manifest_hash)
-        return self.resolve(row).payload if row else None
+        return self.resolve(row).payload_json if row else None
 
     def costs(
         self,

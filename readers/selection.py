@@ -141,10 +141,18 @@ class Selection:
         query = f"SELECT {ROW_COLUMNS} FROM (VALUES (%s, %s, %s)) AS wanted (tenant, chat, id), {EVENT_BY_KEY}"
         return next(iter(_rows(self.database.fetch(query, [self.tenant_id, chat_id, event_id]))), None)
 
+    def first_sequence_number(self, chat_id: str) -> int:
+        return self._end_of(chat_id, "min")
+
     def last_sequence_number(self, chat_id: str) -> int:
+        return self._end_of(chat_id, "max")
+
+    def _end_of(self, chat_id: str, end: str) -> int:
         where, parameters = self._where({"chat_id": chat_id})
-        [(last,)] = self.database.fetch(f"SELECT max(sequence_number) FROM harness_event_log WHERE {where}", parameters)
-        return int(last or 0)
+        [(number,)] = self.database.fetch(
+            f"SELECT {end}(sequence_number) FROM harness_event_log WHERE {where}", parameters
+        )
+        return int(number or 0)
 
     def count_by_type(self, filters: Filters) -> dict[str, int]:
         where, parameters = self._where(filters)

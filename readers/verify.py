@@ -1,22 +1,26 @@
-"""Checking a chat's hash chain."""
+"""Checking a chat in Postgres against its own hashes, and against the signed checkpoints."""
 
 import time
-from collections.abc import Callable
-from dataclasses import astuple, dataclass
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from heapq import merge
+from itertools import chain, groupby
 
-from ..runtime.queries import ROW_COLUMNS
-from ..schemas import InvalidEventError, Row
-from ..schemas.chain import GENESIS_HASH, row_hash
+from ..runtime.checkpoints import partition_of
+from ..runtime.queries import PAGE_ROWS, ROW_COLUMNS
+from ..schemas import Row
+from ..schemas.checkpoint import Checkpoint
 from ..schemas.event import NO_CHAT, written_digest
 from ..schemas.manifests import MANIFEST_TYPE
-from ..schemas.offloading import ArtifactError
 from ..schemas.payloads import queryable
+from .anchors import Anchor, Anchors, Coverage
+from .bundle import BundleError
+from .chain_walk import ChainWalk, Damage, Verification
 from .selection import Selection, paged
 
 _COLUMNS = f"{ROW_COLUMNS}, CASE WHEN payload_exact IS NOT NULL THEN payload::text END"
 
 _MANIFEST_LAG_S = 5
+_TOMBSTONE_LAG_S = 5
 
 _UNNUMBERED = """
     SELECT id FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = %(chat)s AND sequence_number IS NULL
@@ -26,91 +30,162 @@ _UNNUMBERED = """
 """
 
 
-@dataclass(frozen=True)
-class Damage:
-    sequence_number: int
-    kind: Literal["missing", "altered", "unlinked", "inserted", "artifact", "manifest"]
-    message: str
-
-
-@dataclass(frozen=True)
-class Verification:
-    chat_id: str
-    rows: int
-    """How many rows were found good, from the first on."""
-    head_hash: str
-    """Of the last good row, in hex."""
-    damage: Damage | None
-
-    @property
-    def ok(self) -> bool:
-        return self.damage is None
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def as_json(self) -> dict[str, Any]:
-        damage = self.damage and dict(zip(("sequenceNumber", "kind", "message"), astuple(self.damage), strict=True))
-        return {"chatId": self.chat_id, "ok": self.ok, "rows": self.rows, "headHash": self.head_hash, "damage": damage}
-
-
-def verify_chat(selection: Selection, chat_id: str, resolve: Callable[[Row], Row]) -> Verification:
-    good, head_hash = 0, GENESIS_HASH
-    manifests: set[str | None] = {None}
-    pages = paged(lambda _: selection.chat_page(chat_id, good, {}, columns=_COLUMNS))
-    values: Any
-    for page in pages:
-        for values in page:
-            row = Row(*values[:-1])
-            damage = _damage_to(row, values[-1], good + 1, head_hash)
-            if not damage and (row.offloaded or row.manifest_hash not in manifests):
-                damage = _broken_reference(selection, row, resolve, manifests)
-            if damage:
-                return Verification(chat_id, good, head_hash.hex(), damage)
-            good, head_hash = row.sequence_number, row.row_hash
-    damage = None if good else Damage(1, "missing", "the chat has no rows")
-    for (event_id,) in selection.database.fetch(_UNNUMBERED, {"tenant": selection.tenant_id, "chat": chat_id}):
-        damage = Damage(0, "inserted", f"event {event_id!r} stands outside the chain, with no valid sequence number")
-    return Verification(chat_id, good, head_hash.hex(), damage)
-
-
-def _damage_to(row: Row, queryable_copy: str | None, number: int, prev_hash: bytes) -> Damage | None:
-    if row.sequence_number != number:
-        return Damage(number, "missing", f"row {number} is missing; the next one stored is {row.sequence_number}")
-    if row.prev_hash != prev_hash:
-        return Damage(number, "unlinked", f"the prev_hash of row {number} is not the hash of the row before it")
-    try:
-        intact = row.row_hash == row_hash(prev_hash, number, row.to_event())
-    except InvalidEventError:
-        intact = False
-    if not intact:
-        return Damage(number, "altered", f"row {number} does not match its hash")
-    if queryable(row.payload_json) != (queryable_copy or row.payload_json):
-        return Damage(number, "altered", f"the payload of row {number} is not the copy of its payload_exact")
-    return None
-
-
 def stored_manifest(selection: Selection, manifest_hash: str) -> Row | None:
     row = selection.event(NO_CHAT, manifest_hash)
     intact = row and row.event_type == MANIFEST_TYPE and f"sha256:{written_digest(row.to_event())}" == manifest_hash
     return row if intact else None
 
 
-def _broken_reference(
-    selection: Selection, row: Row, resolve: Callable[[Row], Row], manifests: set[str | None]
-) -> Damage | None:
-    number = row.sequence_number
-    try:
-        resolve(row)
-    except ArtifactError as error:
-        return Damage(number, "artifact", f"row {number}: {error}")
-    # A manifest travels on another partition than the rows that name it, so it can be stored a moment later.
-    deadline = min(time.time(), row.created_at_us / 1e6) + _MANIFEST_LAG_S
-    while row.manifest_hash not in manifests and not stored_manifest(selection, str(row.manifest_hash)):
-        if time.time() > deadline:
-            return Damage(
-                number, "manifest", f"the manifest_hash of row {number}, {row.manifest_hash}, resolves to nothing"
+class Verifier:
+    def __init__(self, selection: Selection, resolve: Callable[[Row], Row], anchors: Anchors | None) -> None:
+        self._selection, self._resolve, self._anchors = selection, resolve, anchors
+
+    def verify(self, chat_id: str) -> Verification:
+        if self._anchors:
+            self._anchors.refresh(chat_id)
+        return self._verify_as_anchored(chat_id)
+
+    def verify_all(self) -> Iterator[Verification]:
+        stored = (chat.chat_id for page in self._selection.chats() for chat in page)
+        if not (anchors := self._anchors):
+            yield from map(self._verify_as_anchored, stored)
+            return
+        anchors.refresh()
+        pages: Iterator[list[str]] = paged(lambda last: anchors.chats_after(last or "", PAGE_ROWS))
+        chat_ids = groupby(merge(stored, chain.from_iterable(pages)))
+        yield from (self._verify_as_anchored(chat_id) for chat_id, _ in chat_ids)
+        for problem in sorted(each.problem for each in anchors.coverage() if each.problem):
+            yield Verification("", 0, "", Damage(0, "checkpoint", problem))
+
+    def proof_of(self, chat_id: str, timeout_s: float) -> tuple[Anchor, Checkpoint]:
+        """For the rows that are stored by now, which must verify."""
+        if not self._anchors:
+            raise BundleError("a bundle needs the checkpoints; set TURNLOG_ARTIFACT_URL as the checkpointer has it")
+        last, deadline = self._selection.last_sequence_number(chat_id), time.monotonic() + timeout_s
+        while True:
+            self._anchors.refresh(chat_id)
+            anchor = next((each for each in self._anchors.of(chat_id) if each.sequence_number >= last), None)
+            is_ready = anchor and anchor.sequence_number <= self._selection.last_sequence_number(chat_id)
+            if is_ready or time.monotonic() > deadline:
+                break
+            time.sleep(0.25)
+        if damage := self._verify_as_anchored(chat_id).damage:
+            raise BundleError(f"the chat does not verify: {damage.message}")
+        if not is_ready or not anchor:
+            raise BundleError(
+                f"no checkpoint has covered row {last} within {timeout_s:g} s; is the checkpointer running?"
             )
-        time.sleep(0.1)
-    manifests.add(row.manifest_hash)
-    return None
+        return anchor, self._anchors.checkpoint_of(anchor)
+
+    def _verify_as_anchored(self, chat_id: str) -> Verification:
+        """An erasure in the middle of the walk makes it start again."""
+        while True:
+            first = self._selection.first_sequence_number(chat_id)
+            result = self._verify(chat_id)
+            if result or first >= self._selection.first_sequence_number(chat_id) or not first:
+                return result
+
+    def _verify(self, chat_id: str) -> Verification:
+        walk = ChainWalk(chat_id, self._resolve, self._has_manifest)
+        coverage = self._anchors.coverage(chat_id) if self._anchors else []
+        anchors = self._anchors.of(chat_id) if self._anchors else []
+        # Read before the rows, this is a bound on what they must include.
+        owed = next((anchor.sequence_number for anchor in reversed(anchors) if self._is_flushed(anchor)), 0)
+        damage = self._walk(walk, anchors) or self._unnumbered(chat_id) or _shortfall(walk, owed, anchors)
+        if not damage and (problem := next((each.problem for each in coverage if each.problem), None)):
+            damage = Damage(0, "checkpoint", problem)
+        if not damage and (tombstone := walk.tombstone) and anchors:
+            anchors, damage = self._confirm(tombstone, anchors)
+        reached = [anchor for anchor in anchors if anchor.sequence_number <= walk.last_number][-1:]
+        anchored_through = reached[0].sequence_number if reached else 0
+        if not damage and anchored_through < walk.last_number and self._has_seen_all(coverage):
+            number = anchored_through + 1
+            damage = Damage(number, "inserted", f"the rows from {number} on never passed through Kafka")
+        if damage:
+            return walk.result(damage)
+        awaited_rows = max(anchors[-1].sequence_number - walk.last_number, 0) if anchors else 0
+        signed_at = reached[0].signed_at if reached else None
+        return walk.result(None, anchored_through=anchored_through, anchored_at=signed_at, awaited_rows=awaited_rows)
+
+    def _walk(self, walk: ChainWalk, anchors: list[Anchor]) -> Damage | None:
+        hashes: dict[int, set[str]] = {}
+        for anchor in anchors:
+            hashes.setdefault(anchor.sequence_number, set()).add(anchor.row_hash)
+        vouched = 0
+        for page in paged(lambda _: self._selection.chat_page(walk.chat_id, walk.last_number, {}, columns=_COLUMNS)):
+            for values in page:
+                row = Row(*values[:-1])
+                number = row.sequence_number
+                if queryable(row.payload_json) != (values[-1] or row.payload_json):
+                    return Damage(
+                        number, "altered", f"the payload of row {number} is not the copy of its payload_exact"
+                    )
+                if damage := walk.step(row):
+                    return damage
+                if number in hashes:
+                    if hashes[number] != {row.row_hash.hex()}:
+                        reason = (
+                            f"row {number} is not the one that was signed: the chain is rewritten after row {vouched}"
+                        )
+                        return Damage(number, "rewritten", reason)
+                    vouched = number
+        return None
+
+    def _unnumbered(self, chat_id: str) -> Damage | None:
+        for (event_id,) in self._selection.database.fetch(
+            _UNNUMBERED, {"tenant": self._selection.tenant_id, "chat": chat_id}
+        ):
+            return Damage(0, "inserted", f"event {event_id!r} stands outside the chain, with no valid sequence number")
+        return None
+
+    def _sink_offset(self, topic_id: str, series: str) -> int | None:
+        query = "SELECT next_offset FROM turnlog_sink_offsets WHERE (topic_id, partition) = (%s, %s)"
+        found = self._selection.database.fetch(query, [topic_id, partition_of(series)[0]])
+        return found[0][0] if found else None
+
+    def _is_flushed(self, anchor: Anchor) -> bool:
+        """A topic that the sink no longer reads will bring no more rows."""
+        offset = self._sink_offset(anchor.topic_id, anchor.series)
+        return offset is None or offset > anchor.offset
+
+    def _has_seen_all(self, covered: list[Coverage]) -> bool:
+        """Whether the checkpoints, as they were before the rows were read, reach as far as the sink does now."""
+        return (
+            len(covered) == 1
+            and (coverage := covered[0]).has_seen_all
+            and (offset := self._sink_offset(coverage.topic_id, coverage.series)) is not None
+            and offset <= coverage.next_offset
+        )
+
+    def _confirm(self, tombstone: Row, anchors: list[Anchor]) -> tuple[list[Anchor], Damage | None]:
+        """Whoever can delete rows can write a tombstone too, so it counts only once a checkpoint has it."""
+        assert self._anchors
+        number, chat_id = tombstone.sequence_number, str(tombstone.chat_id)
+        deadline = time.monotonic() + _TOMBSTONE_LAG_S
+        while anchors[-1].sequence_number < number and time.monotonic() < deadline:
+            time.sleep(0.2)
+            self._anchors.refresh(chat_id)
+            anchors = self._anchors.of(chat_id)
+        if any(anchor[:2] == (number, tombstone.row_hash.hex()) for anchor in anchors):
+            return anchors, None
+        reason = f"no checkpoint has the tombstone in row {number}: it is forged, or the checkpointer is not running"
+        return anchors, Damage(number, "unconfirmed", reason)
+
+    def _has_manifest(self, row: Row) -> bool:
+        # A manifest travels on another partition than the rows that name it, so it can be stored a moment later.
+        deadline = min(time.time(), row.created_at_us / 1e6) + _MANIFEST_LAG_S
+        while not stored_manifest(self._selection, str(row.manifest_hash)):
+            if time.time() > deadline:
+                return False
+            time.sleep(0.1)
+        return True
+
+
+def _shortfall(walk: ChainWalk, owed: int, anchors: list[Anchor]) -> Damage | None:
+    if owed and not walk.rows:
+        return Damage(1, "removed", f"the chat has no rows, but a checkpoint has its row {owed}")
+    if owed > walk.last_number:
+        return Damage(
+            walk.last_number + 1, "truncated", f"rows {walk.last_number + 1} to {owed} were signed, and are gone"
+        )
+    return None if walk.rows or anchors else Damage(1, "missing", "the chat has no rows")

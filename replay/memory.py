@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from ..producers import FlushResult
+from ..producers.scrubbing import Scrub
 from ..producers.writer import Writer
 from ..readers.chats import ChatReader
 from ..runtime import Settings
@@ -20,8 +21,10 @@ from ..schemas.stamping import Head, stamp
 class MemoryLog(Writer, ChatReader):
     """A writer and a reader in one. It checks, numbers, hashes and removes duplicates with the real log's code."""
 
-    def __init__(self, tenant_id: str = DEFAULT_TENANT, *, manifest: Mapping[str, Any] | None = None) -> None:
-        super().__init__(tenant_id, manifest)
+    def __init__(
+        self, tenant_id: str = DEFAULT_TENANT, *, manifest: Mapping[str, Any] | None = None, scrub: Scrub | None = None
+    ) -> None:
+        super().__init__(tenant_id, manifest, scrub)
         self.settings = Settings.load()
         self._stored = threading.Condition()
         self._heads: dict[Chat, Head] = defaultdict(Head)

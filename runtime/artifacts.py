@@ -1,5 +1,8 @@
-"""The artifact store: large values by tenant, chat and digest, in a folder or an S3-compatible bucket."""
+"""The artifact store, a folder or an S3-compatible bucket: large values, and checkpoints."""
 
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -12,6 +15,8 @@ from ..schemas.event import NO_CHAT, Chat
 from ..schemas.offloading import ArtifactError, checked, join, split
 from .files import write_durably
 from .settings import Settings, SettingsError
+
+_IN_FLIGHT = timedelta(minutes=10)
 
 
 class StoreUnavailableError(TurnlogError):
@@ -39,7 +44,7 @@ class ArtifactStore:
         """Store the event's large values, and return it with references in their place."""
         payload_json, offloaded, artifacts = split(event.payload_json)
         for digest, data in artifacts.items():
-            self._put(self._path((event.tenant_id, event.chat_id), digest), data)
+            self.write_file(_name((event.tenant_id, event.chat_id), digest), data)
         return msgspec.structs.replace(
             event, payload_json=payload_json, attributes=event.attributes | {"offloaded": offloaded}
         )
@@ -53,29 +58,64 @@ class ArtifactStore:
 
     def get(self, chat: Chat, digest: str) -> bytes:
         try:
-            data = self._files.cat_file(self._path(chat, digest))
+            with _reaching_the_store():
+                data = self._files.cat_file(self._path(_name(chat, digest)))
         except FileNotFoundError:
             raise ArtifactError(f"the artifact {digest} is missing from the store") from None
-        except Exception as error:  # each backend has errors of its own
-            raise StoreUnavailableError(f"the artifact store: {error}") from error
         return checked(data, digest)
 
     def size(self, chat: Chat, digest: str) -> int | None:
-        try:
-            return int(self._files.size(self._path(chat, digest)))
-        except FileNotFoundError:
-            return None
+        with suppress(FileNotFoundError), _reaching_the_store():
+            return int(self._files.size(self._path(_name(chat, digest))))
+        return None
 
-    def _put(self, path: str, data: bytes) -> None:
-        try:
+    def remove(self, chat: Chat, removed_at: datetime | None, digests: Collection[str]) -> None:
+        """All of a closed chat's. Of an open one's, not those that an event on its way may have just stored."""
+        for name in self.names_in(_name(chat, "")):
+            path = self._path(_name(chat, name))
+            with suppress(FileNotFoundError), _reaching_the_store():
+                age = removed_at - self._files.modified(path) if removed_at else _IN_FLIGHT
+                if age >= (timedelta(0) if name in digests else _IN_FLIGHT):
+                    self._files.rm_file(path)
+
+    def names_in(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError), _reaching_the_store():
+            self._files.invalidate_cache()
+            return [path.rpartition("/")[2] for path in self._files.ls(self._path(folder), detail=False)]
+        return []
+
+    def read_files(self, names: list[str]) -> list[bytes]:
+        """From a bucket, several at a time."""
+        with _reaching_the_store():
+            found = self._files.cat_ranges([self._path(name) for name in names], None, None)
+            for failure in (each for each in found if isinstance(each, Exception)):
+                raise StoreUnavailableError(str(failure))
+            return list(found)
+
+    def write_file(self, name: str, data: bytes | Iterable[bytes], *, replace: bool = True) -> None:
+        """Unless `replace`, it raises FileExistsError."""
+        with _reaching_the_store(FileExistsError if not replace else ()):
             if getattr(self._files, "local_file", False):
-                write_durably(Path(path), data)
+                write_durably(Path(self._path(name)), data, replace=replace)
             else:
-                self._files.pipe_file(path, data)
-        except Exception as error:
-            raise StoreUnavailableError(f"the artifact store: {error}") from error
+                whole = data if isinstance(data, bytes) else b"".join(data)
+                self._files.pipe_file(self._path(name), whole, mode="overwrite" if replace else "create")
 
-    def _path(self, chat: Chat, digest: str) -> str:
-        # Hashed, so that no id can name another tenant's folder.
-        tenant, name = (sha256(part.encode()).hexdigest()[:32] for part in chat)
-        return f"{self._root.rstrip('/')}/{tenant}/{name}/{digest}"
+    def _path(self, name: str) -> str:
+        return f"{self._root.rstrip('/')}/{name}"
+
+
+def _name(chat: Chat, digest: str) -> str:
+    # Hashed, so that no id can name another tenant's folder.
+    tenant, name = (sha256(part.encode()).hexdigest()[:32] for part in chat)
+    return f"{tenant}/{name}/{digest}"
+
+
+@contextmanager
+def _reaching_the_store(expected: type[OSError] | tuple[()] = FileNotFoundError) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each backend has errors of its own
+        if isinstance(error, expected):
+            raise
+        raise StoreUnavailableError(f"the artifact store: {error}") from error

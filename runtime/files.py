@@ -2,19 +2,20 @@
 
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_durably(file: Path, data: bytes) -> None:
-    """Whole or not at all, and private to the user."""
+def write_durably(file: Path, data: bytes | Iterable[bytes], *, replace: bool = True) -> None:
+    """Whole or not at all, and private to the user. Unless `replace`, it raises FileExistsError."""
     make_private_folder(file.parent)
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
     try:
         with open(descriptor, "wb") as output:  # noqa: PTH123
-            output.write(data)
+            output.writelines([data] if isinstance(data, bytes) else data)
             output.flush()
             os.fsync(descriptor)
-        Path(draft).replace(file)
+        (os.replace if replace else os.link)(draft, file)
     finally:
         Path(draft).unlink(missing_ok=True)
     _sync(file.parent)

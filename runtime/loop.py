@@ -12,6 +12,7 @@ import psycopg
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from . import kafka
+from .artifacts import StoreUnavailableError
 from .kafka import Partition
 from .postgres import DatabaseUnavailableError, NotMigratedError
 from .settings import Settings
@@ -46,6 +47,7 @@ _RECOVERABLE = (
     psycopg.OperationalError,
     DatabaseUnavailableError,
     NotMigratedError,
+    StoreUnavailableError,
 )
 
 

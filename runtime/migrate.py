@@ -18,11 +18,13 @@ from .settings import Settings, SettingsError
 
 DEFAULT_PARTITIONS = 32
 _HOUR_MS = 3600 * 1000
-_LOG = {"cleanup.policy": "delete", "retention.ms": str(7 * 24 * _HOUR_MS)}
+_LOG = {"cleanup.policy": "delete", "retention.ms": str(7 * 24 * _HOUR_MS), "segment.ms": str(6 * _HOUR_MS)}
 _STATE = {
     "cleanup.policy": "compact",
     # Time for the projector to write again what a zombie's stale record has overtaken.
     "min.compaction.lag.ms": str(_HOUR_MS),
+    # So that erased state does not outstay the rows that it came from.
+    "max.compaction.lag.ms": str(24 * _HOUR_MS),
     "segment.bytes": str(64 * MIB),
     "segment.ms": str(6 * _HOUR_MS),
 }

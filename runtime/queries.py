@@ -5,6 +5,7 @@ from itertools import starmap
 
 from ..schemas import Event, Row
 from ..schemas.event import ATTRIBUTES, Chat, EventKey
+from ..schemas.removal import ERASED
 from ..schemas.stamping import Head
 from .kafka import Partition, Topic
 from .postgres import Connection, Database, NotMigratedError, fetch, microseconds
@@ -35,14 +36,15 @@ _ROWS_BY_KEY = f"""
 """
 
 _HEADS = f"""
-    SELECT wanted.tenant, wanted.chat, coalesce(last.sequence_number, 0), coalesce(last.row_hash, ''), greatest.id
+    SELECT wanted.tenant, wanted.chat, coalesce(last.sequence_number, 0), coalesce(last.row_hash, ''), greatest.id,
+        coalesce(last.event_type = '{ERASED}', false)
     FROM unnest(%b::text[], %b::text[]) AS wanted (tenant, chat)
     CROSS JOIN LATERAL (
         SELECT id FROM harness_event_log WHERE tenant_id = wanted.tenant AND {CHAT_KEY} = wanted.chat
         ORDER BY id DESC LIMIT 1
     ) AS greatest
     LEFT JOIN LATERAL (
-        SELECT sequence_number, row_hash FROM harness_event_log
+        SELECT sequence_number, row_hash, event_type FROM harness_event_log
         WHERE tenant_id = wanted.tenant AND chat_id = wanted.chat ORDER BY sequence_number DESC LIMIT 1
     ) AS last ON true
 """

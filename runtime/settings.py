@@ -24,6 +24,8 @@ _VARIABLES = {
     "price_file": str,
     "spool_dir": str,
     "spool_max_bytes": int,
+    "signing_key": str,
+    "public_keys": str,
     "http_host": str,
     "http_port": int,
     "rate_limit": int,
@@ -52,6 +54,8 @@ class Settings:
     price_file: str | None = None
     spool_dir: str | None = None
     spool_max_bytes: int = 2**30
+    signing_key: str | None = None
+    public_keys: str | None = None
     http_host: str = "127.0.0.1"
     http_port: int = 8080
     rate_limit: int = 50_000

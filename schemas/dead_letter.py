@@ -7,6 +7,8 @@ from .event import Event, is_id
 from .limits import MAX_EVENT_BYTES
 from .times import now_us, to_iso
 
+CHAT_ERASED = "the chat has been erased, and takes no more events"
+
 
 class DeadLetter(msgspec.Struct):
     """The fields of `avro/dead_letter.v1.avsc`."""
@@ -54,7 +56,8 @@ def dead_letter(
         partition,
         offset,
         len(record),
-        record[:MAX_EVENT_BYTES],  # compression lets a record of any size into the events topic
+        # Compression lets a record of any size into the events topic.
+        b"" if error.code == "chat_erased" else record[:MAX_EVENT_BYTES],
     )
 
 

@@ -1,7 +1,14 @@
 from typing import Literal
 
 RejectionCode = Literal[
-    "malformed", "unknown_schema", "invalid_field", "invalid_payload", "too_large", "too_deep", "id_conflict"
+    "malformed",
+    "unknown_schema",
+    "invalid_field",
+    "invalid_payload",
+    "too_large",
+    "too_deep",
+    "id_conflict",
+    "chat_erased",
 ]
 
 

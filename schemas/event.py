@@ -10,6 +10,7 @@ from .errors import InvalidEventError
 from .limits import MAX_ID_BYTES, MAX_OFFLOADED_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES
 from .offloading import Offloaded
 from .payloads import check_payload, content_digest
+from .removal import TOMBSTONES
 from .run_events import records_a_cost
 from .times import EARLIEST_US, LATEST_US
 from .vocabulary import ActorType, Severity, domain_and_kind, severity_of
@@ -76,6 +77,8 @@ def new_event(
         raise InvalidEventError("chat_id is empty; leave it out for an event that belongs to no chat")
     if not isinstance(event_type, str):
         raise _bad_text("type", event_type)
+    if event_type in TOMBSTONES:
+        raise InvalidEventError(f"only `turnlog erase` and retention write {event_type}")
     attributes = {name: value for name, value in optional.items() if value not in (None, "")} if optional else {}
     if event_type == "domain.event" and attributes.keys() >= {"domain", "kind"}:
         event_type = f"domain.{attributes['domain']}.{attributes['kind']}"

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..runtime import Settings
-from . import events_in, reads, streams, traces_in
+from . import admin, events_in, reads, streams, traces_in
 from .callers import Parts
 from .errors import handle_errors, json_response
 from .hub import Hub
@@ -64,7 +64,7 @@ def create_app(settings: Settings, hub: Hub) -> FastAPI:
         # Its spans could be exported to this very server, each request making another.
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    for module in (events_in, traces_in, streams, reads):
+    for module in (events_in, traces_in, streams, reads, admin):
         app.include_router(module.router, responses=_FAILURES)
     app.add_api_route("/healthz", _health, include_in_schema=False)
     app.add_middleware(_Edge)

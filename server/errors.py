@@ -10,6 +10,7 @@ from google.rpc.status_pb2 import Status
 from starlette.exceptions import HTTPException as RoutingError
 
 from ..projections import ProjectionError
+from ..readers import BundleError
 from ..runtime.artifacts import StoreUnavailableError
 from ..runtime.postgres import DatabaseUnavailableError, NotMigratedError
 from ..schemas import InvalidEventError, TurnlogError
@@ -27,7 +28,7 @@ _AWAY = {
     KafkaUnavailableError: "Kafka",
     StoreUnavailableError: "the artifact store",
 }
-_STATUSES = {InvalidEventError: 422, ProjectionError: 422, ArtifactError: 409}
+_STATUSES = {InvalidEventError: 422, ProjectionError: 422, ArtifactError: 409, BundleError: 409}
 
 log = logging.getLogger(__name__)
 

@@ -1,13 +1,14 @@
 """The routes that read."""
 
 import base64
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Query, Response
+from fastapi.responses import StreamingResponse
 
 from ..projections.cost import Dimension
 from ..readers.dead_letters import LetterCursor
@@ -117,7 +118,31 @@ async def get_report(caller: Reader, chat_id: str, subruns: bool = False) -> Res
 
 @router.get("/chats/{chat_id:id}/verification")
 async def get_verification(caller: Reader, chat_id: str) -> Response:
-    return await answer(caller, lambda: caller.tenant.log.verify(chat_id).as_json(), chat_id)
+    """Against its hashes and the signed checkpoints, which also know a chat whose rows are all gone."""
+
+    def read() -> object:
+        result = caller.tenant.log.verify(chat_id)
+        if result.damage and result.damage.kind == "missing":
+            caller.require_chat(chat_id)
+        return result.as_json()
+
+    return await answer(caller, read)
+
+
+@router.get("/chats/{chat_id:id}/export")
+async def get_export(caller: Reader, chat_id: str) -> Response:
+    """A bundle that can be verified offline. It waits for the next checkpoint if it must."""
+
+    def read() -> Iterator[bytes]:
+        caller.require_chat(chat_id)
+        return caller.tenant.log.export(chat_id)
+
+    async def pieces(lines: Iterator[bytes]) -> AsyncIterator[bytes]:
+        while piece := await caller.tenant.read(lambda: b"".join(islice(lines, 100))):
+            yield piece
+
+    headers = {"Content-Disposition": "attachment"}
+    return StreamingResponse(pieces(await caller.tenant.read(read)), 200, headers, "application/x-ndjson")
 
 
 @router.get("/chats/{chat_id:id}/artifacts")

@@ -1,15 +1,19 @@
 """The sink: each batch and the offsets that it reaches go into Postgres in one transaction."""
 
+import logging
+import time
 from collections.abc import Collection, Mapping
 
 import psycopg
 from confluent_kafka import Message
 
 from ..runtime import Settings, kafka, queries
+from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
 from ..runtime.continuity import require_continuity
 from ..runtime.kafka import Partition
 from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError
 from ..runtime.postgres import ROWS_CHANNEL, Database
+from .removals import clean_artifacts
 from .tables import Writer, write_dead_letters, write_entities, write_rows
 
 # Compare-and-set: a zombie, or a batch that is delivered again, finds the offset moved and writes nothing.
@@ -26,6 +30,9 @@ _END_FROZEN_SINKS = """
     WHERE (datname, usename, application_name) = (current_database(), current_user, 'turnlog sink')
         AND wait_event = 'ClientRead' AND xact_start < now() - interval '6 seconds'
 """
+_RETRY_STORE_AFTER_S = 30
+
+log = logging.getLogger(__name__)
 
 
 class PostgresSink:
@@ -36,6 +43,8 @@ class PostgresSink:
         self.topics = sorted(self._writers)
         self._database = Database(settings)
         self._admin = kafka.admin(settings)
+        self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
+        self._clean_at = 0.0
         self._recorded: dict[str, kafka.Topic] = {}
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
@@ -79,8 +88,9 @@ class PostgresSink:
             for partition, batch in batches.items():
                 if batch.records:
                     records.setdefault(self._writers.get(partition.topic, write_entities), []).extend(batch.records)
-            for write, messages in records.items():
-                write(connection, messages)
+            # Rows first: a tombstone takes alone the lock that the others then share.
+            for write in sorted(records, key=lambda write: write is not write_rows):
+                write(connection, records[write])
             if records.keys() - {write_entities}:
                 connection.execute(f"NOTIFY {ROWS_CHANNEL}")
 
@@ -90,7 +100,16 @@ class PostgresSink:
         self.topics = sorted({*self._writers, *(partition.topic for partition in stored)})  # projections come and go
         if any(stored.get(partition) != offset for partition, offset in positions.items()):
             raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
+        self._clean_artifacts()
         return ()
+
+    def _clean_artifacts(self) -> None:
+        if self._store and time.monotonic() >= self._clean_at:
+            try:
+                clean_artifacts(self._database.connection, self._store)
+            except StoreUnavailableError as error:
+                log.warning("erased chats keep their artifacts for now: %s", error)
+                self._clean_at = time.monotonic() + _RETRY_STORE_AFTER_S
 
     def close(self) -> None:
         self._database.close()

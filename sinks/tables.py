@@ -16,6 +16,7 @@ from ..schemas.codec import DEAD_LETTERS, ENTITIES, ROWS
 from ..schemas.entity import EntityRecord
 from ..schemas.event import ATTRIBUTES
 from ..schemas.payloads import queryable
+from .removals import apply_tombstones, clean_letters, wait_for_removals
 
 # In binary COPY, a timestamptz is an int8 of microseconds since 2000, and json is its text.
 _POSTGRES_EPOCH_US = 946_684_800_000_000
@@ -49,6 +50,11 @@ _ENTITY_COLUMNS = {
 # A zombie projector's record can arrive after a later one.
 _KEEP_LATEST = """
     INSERT INTO turnlog_entities AS stored SELECT * FROM arrived
+    WHERE NOT EXISTS (
+        SELECT FROM turnlog_removals AS removal
+        WHERE (removal.tenant_id, removal.chat_id) = (arrived.tenant_id, arrived.chat_id)
+            AND arrived.first_sequence_number BETWEEN 1 AND removal.sequence_number - 1
+    )
     ON CONFLICT (tenant_id, projection, chat_id, key) DO UPDATE
     SET generation = excluded.generation, first_sequence_number = excluded.first_sequence_number,
         sequence_number = excluded.sequence_number, status = excluded.status, state = excluded.state,
@@ -64,7 +70,7 @@ Writer = Callable[[Connection, list[Message]], None]
 
 
 def write_rows(connection: Connection, messages: list[Message]) -> None:
-    rows = [decode_or_stop(ROWS, message) for message in messages]
+    rows = apply_tombstones(connection, [decode_or_stop(ROWS, message) for message in messages])
     # Most of the optional columns are unset in a whole batch, and then need not be sent.
     names = sorted({name for row in rows for name in row.event.attributes})
     columns = _ROW_COLUMNS | {name: _ATTRIBUTE_COLUMNS[name] for name in names}
@@ -72,19 +78,23 @@ def write_rows(connection: Connection, messages: list[Message]) -> None:
 
 
 def write_dead_letters(connection: Connection, messages: list[Message]) -> None:
-    _copy(connection, "turnlog_dead_letters", _DEAD_LETTER_COLUMNS, map(_dead_letter_values, messages))
+    letters = list(map(_dead_letter_values, messages))
+    wait_for_removals(connection)
+    _copy(connection, "turnlog_dead_letters", _DEAD_LETTER_COLUMNS, letters)
+    clean_letters(connection, {letter[:2] for letter in letters})
 
 
 def write_entities(connection: Connection, messages: list[Message]) -> None:
     latest: dict[tuple[Any, Any], EntityRecord] = {}
     for message in messages:
         record, place = decode_or_stop(ENTITIES, message), (message.topic(), message.key())
-        if place not in latest or record.rank >= latest[place].rank:
+        if not record.is_erased and (place not in latest or record.rank >= latest[place].rank):
             latest[place] = record
     _stage(connection, "arrived", "turnlog_entities")
     _copy(
         connection, "arrived", _ENTITY_COLUMNS, (_entity_values(topic, record) for (topic, _), record in latest.items())
     )
+    wait_for_removals(connection)
     connection.execute(_KEEP_LATEST)
     if any(record.is_removed for record in latest.values()):
         connection.execute(_DROP_REMOVED)

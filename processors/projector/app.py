@@ -158,6 +158,8 @@ class Projector:
                     if self._settle_in():
                         if time.monotonic() >= reconcile_at:
                             self._changelogs.reconcile(self._positions)
+                            for each in self._changelogs.stores.values():
+                                each.purge_erased()
                             reconcile_at = time.monotonic() + _RECONCILE_EVERY_S
                         self._sweeper.plan(self._positions)
                         busy = self._sweeper.step()

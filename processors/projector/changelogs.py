@@ -8,7 +8,7 @@ from ...runtime import Settings, kafka
 from ...runtime.kafka import Partition
 from ...runtime.ranges import read_ranges
 from ...schemas.codec import ENTITIES
-from ...schemas.entity import EntityRecord, entity_key
+from ...schemas.entity import EntityRecord
 from .store import EntityStore
 
 _SEND_TIMEOUT_MS = 30_000
@@ -27,7 +27,7 @@ class Changelogs:
     def publish(self, partition: int, records: Mapping[str, Collection[EntityRecord]]) -> None:
         """Raises KafkaException unless Kafka has confirmed all of them."""
         values = {
-            topic: {entity_key(each.tenant_id, each.chat_id, each.key): ENTITIES.encode(each) for each in entities}
+            topic: {each.record_key: ENTITIES.encode(each) for each in entities}
             for topic, entities in records.items()
             if entities
         }

@@ -27,6 +27,7 @@ class ProjectionUpdate:
     def __post_init__(self) -> None:
         self._entities: dict[str, Entity] = {}
         self._deferred: dict[str, str] = {}
+        self._erased: dict[str, EntityRecord] = {}
 
     def apply(self, row: Row) -> None:
         """A projection that raises loses the one entity, which is then folded on read."""
@@ -49,7 +50,7 @@ class ProjectionUpdate:
     def _entity(self, key: str, row: Row) -> Entity:
         if (entity := self._entities.get(key)) is None:
             entity = self._entities[key] = Entity(key, None, row.sequence_number)
-            stored = self.load(key)
+            stored = None if key in self._erased else self.load(key)
             if stored and stored.generation >= self.generation and not stored.is_removed:
                 entity.first_sequence_number, entity.sequence_number = (
                     stored.first_sequence_number,
@@ -61,8 +62,20 @@ class ProjectionUpdate:
                     entity.state = from_json(stored.state_json)
         return entity
 
+    def erase(self, stored: Iterable[EntityRecord], tombstone_number: int) -> None:
+        """Drop what began before the tombstone. After a crash, later entities can be stored already."""
+        touched = [
+            EntityRecord(*self.chat, key, 0, each.first_sequence_number, 0) for key, each in self._entities.items()
+        ]
+        for old in (*(each for each in stored if not each.is_erased and each.key not in self._entities), *touched):
+            if old.first_sequence_number < tombstone_number:
+                self._erased[old.key] = old.erased(max(self.generation, old.generation), tombstone_number)
+                self._entities.pop(old.key, None)
+                self._deferred.pop(old.key, None)
+
     def records(self) -> Iterator[EntityRecord]:
         """Each touched entity, once."""
+        yield from (record for key, record in self._erased.items() if key not in self._entities)
         for key, entity in self._entities.items():
             record = EntityRecord(
                 *self.chat, key, self.generation, entity.first_sequence_number, entity.sequence_number
@@ -78,7 +91,8 @@ class ProjectionUpdate:
     def removals(self, stored: Iterable[EntityRecord]) -> Iterator[EntityRecord]:
         """After a fold from the first row: the stored entities that it has not produced."""
         for old in stored:
-            if old.key not in self._entities and old.generation < self.generation and not old.is_removed:
+            is_handled = old.key in self._entities or old.key in self._erased
+            if not is_handled and old.generation < self.generation and not old.is_removed:
                 yield EntityRecord(*self.chat, old.key, self.generation, 0, 0)
 
     def _as_json(self, entity: Entity) -> str:
@@ -99,4 +113,4 @@ class ProjectionUpdate:
         if key not in self._deferred:
             self._deferred[key] = reason.encode("unicode_escape").decode()
             name = self.projection.name
-            log.warning("%s defers %r of chat %r: %s", name, key, self.chat, self._deferred[key])
+            log.warning("%s defers an entity of chat %r; `turnlog projections list` says why", name, self.chat)

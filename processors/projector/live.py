@@ -9,9 +9,10 @@ from ...runtime import Settings, queries
 from ...runtime.kafka import Partition
 from ...runtime.postgres import Database
 from ...schemas import Row
-from ...schemas.entity import EntityRecord, entity_key
+from ...schemas.entity import EntityRecord, chat_prefix, entity_key
 from ...schemas.event import Chat
 from ...schemas.payloads import from_json, to_json
+from ...schemas.removal import TOMBSTONES
 from .changelogs import Changelogs
 from .chat_update import ProjectionUpdate
 
@@ -68,7 +69,7 @@ class LiveState:
                 entities[self._topics[name]] += update.records()
             for name in rebuilt if cursor else ():
                 update = updates.get(name) or self._update(partition, chat, name, generations[name], 0)
-                stored = self._changelogs.stores[self._topics[name]].scan(partition, entity_key(*chat, ""))
+                stored = self._changelogs.stores[self._topics[name]].scan(partition, chat_prefix(*chat))
                 entities[self._topics[name]] += update.removals(stored)
             # Its rank rises with every change, so that a zombie's cursor loses to it.
             generation = max(cursor.generation if cursor else 0, *generations.values(), 1)
@@ -89,6 +90,12 @@ class LiveState:
         updates: dict[str, ProjectionUpdate] = {}
         readers: dict[str, list[ProjectionUpdate]] = {}
         for row in rows:
+            if row.event_type in TOMBSTONES:
+                for name, generation in generations.items():
+                    if name not in updates:
+                        updates[name] = self._update(partition, chat, name, generation, starts.get(name, seen))
+                    store = self._changelogs.stores[self._topics[name]]
+                    updates[name].erase(store.scan_to_erase(partition, chat_prefix(*chat)), row.sequence_number)
             if row.event_type not in readers:
                 names = [name for name in generations if self.projections[name].reads(row.event_type)]
                 for name in names:

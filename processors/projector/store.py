@@ -24,6 +24,7 @@ class EntityStore(rocksdb.Store):  # type: ignore[misc]
         self.overtaken: dict[int, set[bytes]] = defaultdict(set)
         """By partition, the keys whose last record in the topic is not their latest."""
         self._read_to: dict[int, int] = {}
+        self._erased: dict[int, set[bytes]] = defaultdict(set)
 
     def _open_for_partition(self, partition: int) -> Rdict:
         blocks = BlockBasedOptions()
@@ -48,6 +49,19 @@ class EntityStore(rocksdb.Store):  # type: ignore[misc]
                 break
             if key != self.offset_key:
                 yield ENTITIES.decode(value)
+
+    def scan_to_erase(self, partition: int, prefix: bytes) -> list[EntityRecord]:
+        if found := list(self.scan(partition, prefix)):
+            self._erased[partition].add(prefix)
+        return found
+
+    def purge_erased(self) -> None:
+        """RocksDB keeps a value that has been written over in its files until it compacts them."""
+        while self._erased:
+            partition, prefixes = self._erased.popitem()
+            if (database := self._dbs.get(partition)) is not None:
+                database.flush()
+                database.compact_range(min(prefixes), max(prefixes) + b"\xff")
 
     def next_offset(self, partition: int) -> int:
         """The store has everything that the topic holds below this offset."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import fastavro
 import psycopg
 from confluent_kafka import Consumer, KafkaError, TopicPartition
-from script import CHATS_PER_WRITER, DELTAS_PER_MESSAGE, chat_of, event_at
+from script import CHATS_PER_WRITER, DELTAS_PER_MESSAGE, ERASED_ROWS, ERASED_TENANT, SECRET, chat_of, event_at
 
 ENTITY = fastavro.parse_schema(json.loads((Path(__file__).parents[2] / "schemas/avro/entity.v1.avsc").read_text()))
 
@@ -22,8 +22,8 @@ _ROWS = """
 """
 
 
-def problems(database_url, bootstrap_servers, prefix, acknowledged, garbage):
-    """`acknowledged` has each writer's number of events; `garbage` the bad records that were sent."""
+def problems(database_url, bootstrap_servers, prefix, acknowledged, garbage, erased):
+    """`acknowledged` has each writer's number of events; `garbage` the bad records sent; `erased` the chats' ids."""
     lengths = {
         chat_of(writer, first): len(range(first, count, CHATS_PER_WRITER))
         for writer, count in acknowledged.items()
@@ -33,10 +33,18 @@ def problems(database_url, bootstrap_servers, prefix, acknowledged, garbage):
         for chat, length in lengths.items():
             if problem := _chat_problem(chat, length, database.execute(_ROWS, chat, binary=True).fetchall()):
                 yield f"{chat}: {problem}"
-        [(stored,)] = database.execute("SELECT count(*) FROM harness_event_log")
+        [(stored,)] = database.execute("SELECT count(*) FROM harness_event_log WHERE tenant_id <> %s", [ERASED_TENANT])
+        yield from _erasure_problems(database, erased)
         if stored != sum(lengths.values()):
             yield f"lost or doubled: {stored} rows for {sum(lengths.values())} events"
-        letters = sorted(bytes(record) for (record,) in database.execute("SELECT record FROM turnlog_dead_letters"))
+        letters = sorted(
+            bytes(record)
+            for (record,) in database.execute("SELECT record FROM turnlog_dead_letters WHERE tenant_id = ''")
+        )
+        if database.execute(
+            "SELECT FROM turnlog_dead_letters WHERE tenant_id NOT IN ('', %s)", [ERASED_TENANT]
+        ).rowcount:
+            yield "dead letters: a good event is among them"
         if letters != sorted(garbage):
             yield f"dead letters: {len(letters)} for {len(garbage)} bad records"
         query = "SELECT tenant_id, chat_id, key, state->>'content' FROM turnlog_entities WHERE projection = 'messages'"
@@ -52,6 +60,7 @@ def problems(database_url, bootstrap_servers, prefix, acknowledged, garbage):
     counted = {
         key[:2]: state["events"] for key, state in _compacted(bootstrap_servers, f"{prefix}.projections.summary")
     }
+    lengths |= {(ERASED_TENANT, chat_id): 1 for chat_id in erased}
     for where, found, wanted in (
         ("table", in_table, expected),
         ("topic", in_topic, expected),
@@ -59,6 +68,16 @@ def problems(database_url, bootstrap_servers, prefix, acknowledged, garbage):
     ):
         if wrong := sorted(key for key in found.keys() | wanted.keys() if found.get(key) != wanted.get(key)):
             yield f"projection {where}: {len(wrong)} entities differ, the first {wrong[0]}"
+
+
+def _erasure_problems(database, erased):
+    query = "SELECT chat_id, sequence_number, event_type, payload->>'rows' FROM harness_event_log WHERE tenant_id = %s"
+    tombstones = [(chat_id, ERASED_ROWS + 1, "turnlog.erased", str(ERASED_ROWS)) for chat_id in erased]
+    if sorted(database.execute(query, [ERASED_TENANT])) != sorted(tombstones):
+        yield "erasure: a chat is not just its tombstone"
+    query = "SELECT chat_id, code, record FROM turnlog_dead_letters WHERE tenant_id = %s"
+    if set(database.execute(query, [ERASED_TENANT])) != {(chat_id, "chat_erased", b"") for chat_id in erased}:
+        yield "erasure: a late event is not refused, or its payload is kept"
 
 
 def _chat_problem(chat, length, rows):
@@ -100,4 +119,6 @@ def _compacted(bootstrap_servers, topic):
     consumer.close()
     for value in last.values():
         record = fastavro.schemaless_reader(io.BytesIO(value[10:]), ENTITY)
+        if record["status"] == "(erased)" and not record["state_json"] and SECRET.encode() not in value:
+            continue
         yield (record["tenant_id"], record["chat_id"], record["key"]), json.loads(record["state_json"])

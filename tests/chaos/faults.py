@@ -20,6 +20,7 @@ COMMIT_STEPS = {
     "stamper": ["begun", "rows sent", "offsets sent", "committed"],
     "sink": ["offsets moved", "copying", "copied", "committed"],
     "projector": ["entities sent", "entities stored", "cursors stored"],
+    "checkpointer": ["read"],
 }
 PAST_THE_SESSION_TIMEOUT_S = 9
 
@@ -120,6 +121,10 @@ def garbage(world, rng):
     world.send_garbage()
 
 
+def erase(world, rng):
+    world.erase_a_chat()
+
+
 def add_partitions(world, rng):
     topic = world.settings.events_topic
 
@@ -175,6 +180,7 @@ REPEATED = dict(
         *(_named(fault, role) for fault in (freeze, join_or_leave) for role in ROLES),
         *(_named(fault, name) for fault in (cut, delay) for name in ("kafka-1", "postgres")),
         _named(garbage),
+        _named(erase),
         _named(time_takeover),
     ]
 )

@@ -4,6 +4,8 @@ import json
 
 CHATS_PER_WRITER = 24
 DELTAS_PER_MESSAGE = 200
+# Chats that are written, erased, and then sent an event again.
+ERASED_TENANT, ERASED_ROWS, SECRET = "forgetful", 50, "to be forgotten"
 
 
 def chat_of(writer, number):

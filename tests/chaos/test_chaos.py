@@ -38,7 +38,7 @@ def world(servers):
     )
     yield servers
     servers.stop("writer", *ROLES)
-    servers.garbage.clear(), servers.held.clear()
+    servers.garbage.clear(), servers.erased.clear(), servers.held.clear()
     for pattern in ("stop", "acknowledged-*", "stamper-*.log", "sink-*.log", "projector-*.log"):
         for file in servers.folder.glob(pattern):
             file.unlink()
@@ -46,7 +46,14 @@ def world(servers):
 
 def test_the_invariants_hold_through_a_fault_of_each_family(world):
     names = [
-        *("restore_backup", "kill_at stamper rows sent", "kill_at sink copied", "kill_at projector entities sent"),
+        *(
+            "erase",
+            "restore_backup",
+            "erase",
+            "kill_at stamper rows sent",
+            "kill_at sink copied",
+            "kill_at projector entities sent",
+        ),
         *("garbage", "kill writer-2", "add_partitions", "cut kafka-1", "delay postgres", "freeze sink", "kill kafka-1"),
     ]
     assert run.run(world, names) == []

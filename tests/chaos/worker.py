@@ -89,6 +89,12 @@ def prepare_projector():
         )
 
 
+def prepare_checkpointer():
+    from turnlog.sinks.checkpointer import Checkpointer
+
+    around(Checkpointer, "process", after="read")
+
+
 globals()[f"prepare_{role}"]()
 sys.argv = ["turnlog", "run", role]
 runpy.run_module("turnlog.cli", run_name="__main__")

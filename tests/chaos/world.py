@@ -14,20 +14,27 @@ import psycopg
 from checker import problems
 from confluent_kafka import KafkaException
 from proxy import Proxy
-from script import acknowledged
+from script import ERASED_ROWS, ERASED_TENANT, SECRET, acknowledged
 
 from turnlog.deploy.kafka_node import kafka_service
 from turnlog.deploy.postgres_node import database_url, postgres_service
 from turnlog.deploy.service import Service
 from turnlog.deploy.state import StackState
+from turnlog.operations.erasure import request_event
 from turnlog.operations.projections import LiveProjections
-from turnlog.runtime import Settings, kafka
+from turnlog.producers import EventLogWriter
+from turnlog.readers import EventLog
+from turnlog.readers.anchors import Anchors
+from turnlog.runtime import Settings, kafka, queries
+from turnlog.runtime.checkpoints import new_signing_key
 from turnlog.runtime.lag import lag_by_stage
 from turnlog.runtime.migrate import migrate
+from turnlog.runtime.postgres import connect
 from turnlog.schemas import TurnlogError
+from turnlog.schemas.removal import ERASED, RemovalRequest
 
 HERE = Path(__file__).parent
-ROLES = ("stamper", "sink", "projector")
+ROLES = ("stamper", "sink", "projector", "checkpointer")
 WRITERS = range(3)
 PARTITIONS = 4
 AWAY = (KafkaException, TurnlogError, psycopg.OperationalError)
@@ -36,7 +43,7 @@ AWAY = (KafkaException, TurnlogError, psycopg.OperationalError)
 class World:
     def __init__(self, folder, seed, rate):
         self.folder, self.seed, self.rate = folder, seed, rate
-        self.services, self.held, self.garbage, self.proxies = {}, set(), [], {}
+        self.services, self.held, self.garbage, self.erased, self.proxies = {}, set(), [], [], {}
         self.memory = {role: [] for role in ROLES}
         self.takeovers_s = []
         self._sampled_at = 0
@@ -72,7 +79,9 @@ class World:
             bootstrap_servers=",".join(f"127.0.0.1:{ports[f'proxy{n}']}" for n in numbers),
             database_url=database_url(ports["proxy0"], state.password),
             partitions=PARTITIONS,
+            artifact_url=str(self.folder / "store"),
         )
+        new_signing_key(self.settings)
         self.admin = kafka.admin(self.settings)
         self.wait(lambda: len(self.admin.list_topics(timeout=5).brokers) == brokers)
 
@@ -80,7 +89,7 @@ class World:
         migrate(self.settings)
         self.environment = os.environ | {
             f"TURNLOG_{name.upper()}": str(getattr(self.settings, name))
-            for name in ("home", "bootstrap_servers", "database_url", "topic_prefix")
+            for name in ("home", "bootstrap_servers", "database_url", "topic_prefix", "artifact_url")
         }
         for role in ROLES:
             for copy in copies:
@@ -161,15 +170,38 @@ class World:
         self.wait(self._projections_are_current, timeout=600)
         self.pause(6)  # for the projectors to overtake a zombie's records
         settings = self.settings
-        return list(
-            problems(
-                settings.database_url,
-                settings.bootstrap_servers,
-                settings.topic_prefix,
-                self.acknowledged(),
-                self.garbage,
-            )
-        )
+        written = self.acknowledged(), self.garbage, self.erased
+        found = list(problems(settings.database_url, settings.bootstrap_servers, settings.topic_prefix, *written))
+        return found or self._unanchored_chats()
+
+    def _unanchored_chats(self):
+        """Once the checkpointers have caught up, every chat must verify up to its head."""
+        with connect(self.settings) as connection:
+            lengths = queries.chat_lengths(connection, ("", ""), 10_000)
+        anchors = {tenant: Anchors(self.settings, tenant) for tenant, _ in lengths}
+
+        def is_anchored(tenant, chat_id, length):
+            anchors[tenant].refresh(chat_id)
+            return length in [each.sequence_number for each in anchors[tenant].of(chat_id)]
+
+        self.wait(lambda: all(is_anchored(*chat, length) for chat, length in lengths.items()), timeout=60)
+        found = []
+        for tenant in anchors:
+            with EventLog(tenant, settings=self.settings) as log:
+                found += [f"{tenant}: {result}" for result in log.verify_all() if not result]
+        return found
+
+    def erase_a_chat(self):
+        """Its events, the request and a late resend. It does not wait, so the next fault hits them on their way."""
+        self.erased.append(chat_id := f"doomed-{len(self.erased)}")
+        with EventLogWriter(ERASED_TENANT, settings=self.settings.override(spool_max_bytes=0)) as writer:
+            for number in range(ERASED_ROWS):
+                writer.write("content.delta", {"messageId": SECRET, "delta": SECRET}, chat_id=chat_id, id=str(number))
+            self.wait(lambda: writer.flush(0.5))
+            self.pause(0.5)
+            writer.send(request_event(ERASED_TENANT, chat_id, ERASED, RemovalRequest("chaos")))
+            writer.write("content.delta", {"messageId": SECRET, "delta": SECRET}, chat_id=chat_id, id="0")
+            self.wait(lambda: writer.flush(0.5))
 
     def _projections_are_current(self):
         with closing(LiveProjections(self.settings, timeout_s=3)) as live:

@@ -1,0 +1,197 @@
+import gzip
+import json
+import os
+import shutil
+import signal
+import uuid
+
+import pytest
+import second_verifier
+from stacks import Deployment, eventually
+
+from turnlog.producers import EventLogWriter
+from turnlog.readers import BundleError, EventLog, verify_bundle
+from turnlog.runtime.checkpoints import CheckpointStore, holds
+from turnlog.schemas.chain import row_hash
+from turnlog.schemas.checkpoint import seal, unseal
+from turnlog.schemas.signing import PublicKeys, SigningKey
+
+LARGE = "artifact " * 40_000
+ATTACKS = (
+    "newest rows",
+    "whole chat",
+    "rewritten",
+    "rewritten and continued",
+    "appended",
+    "false tombstone",
+    "swapped",
+)
+
+
+@pytest.fixture(scope="module")
+def anchored(stack):
+    """One tenant's chats of five rows each, all covered by a checkpoint."""
+    tenant = f"anchored-{uuid.uuid4().hex[:8]}"
+    with EventLogWriter(tenant, settings=stack.settings, manifest={"model": "é", "top_p": 0.5}) as writer:
+        for chat in ("kept", *ATTACKS):
+            for number in range(5):
+                last = writer.write("note", {"text": LARGE if number == 1 else "a\0b"}, chat_id=chat, duration_ms=1.5)
+    with EventLog(tenant, settings=stack.settings) as log:
+        log.wait_for(chat, last)
+        eventually(lambda: [each.anchored_through for each in log.verify_all()] == [5] * (len(ATTACKS) + 1))
+        yield log
+
+
+def damage_to(stack, log, chat):
+    [result] = stack.json("verify", chat, "--tenant", log.tenant_id, "--json", status=1)
+    return result["chatId"], result["damage"]["kind"], result["damage"]["sequenceNumber"]
+
+
+def change(stack, log, chat, statement, condition="true", *values):
+    where = f"WHERE tenant_id = %s AND chat_id = %s AND {condition}"
+    stack.sql(f"{statement} {where}", *values, log.tenant_id, chat, unguarded=True)
+
+
+def rehash(stack, log, chat):
+    """As someone would who has read docs/hash.md."""
+    rows = log.all_events(chat)
+    previous = rows[0].prev_hash
+    for row in rows:
+        digest = row_hash(previous, row.sequence_number, row.to_event())
+        statement = "UPDATE harness_event_log SET prev_hash = %s, row_hash = %s"
+        change(stack, log, chat, statement, f"sequence_number = {row.sequence_number}", previous, digest)
+        previous = digest
+
+
+def append_copy_of_last(stack, log, chat, event_type):
+    columns = "created_at, tenant_id, chat_id, severity, actor_type, row_hash, payload"
+    insert = f"INSERT INTO harness_event_log (sequence_number, id, event_type, prev_hash, {columns})"
+    change(
+        stack,
+        log,
+        chat,
+        f"{insert} SELECT 6, 'z', %s, row_hash, {columns} FROM harness_event_log",
+        "sequence_number = 5",
+        event_type,
+    )
+    rehash(stack, log, chat)
+
+
+def test_the_newest_rows_removed(stack, anchored):
+    change(stack, anchored, "newest rows", "DELETE FROM harness_event_log", "sequence_number > 3")
+    assert damage_to(stack, anchored, "newest rows") == ("newest rows", "truncated", 4)
+
+
+def test_a_whole_chat_removed(stack, anchored):
+    change(stack, anchored, "whole chat", "DELETE FROM harness_event_log")
+    assert damage_to(stack, anchored, "whole chat") == ("whole chat", "removed", 1)
+    assert "whole chat: FAILED (removed)" in stack.run("verify", "--tenant", anchored.tenant_id, status=1).stdout
+
+
+def test_two_rows_swapped(stack, anchored):
+    for old, new in ((3, 9), (4, 3), (9, 4)):
+        change(
+            stack,
+            anchored,
+            "swapped",
+            f"UPDATE harness_event_log SET sequence_number = {new}",
+            f"sequence_number = {old}",
+        )
+    assert damage_to(stack, anchored, "swapped") == ("swapped", "unlinked", 3)
+
+
+@pytest.mark.parametrize("chat", ["rewritten", "rewritten and continued"])
+def test_a_chain_rewritten_with_fresh_hashes(stack, anchored, chat):
+    change(stack, anchored, chat, "UPDATE harness_event_log SET severity = 'audit'", "sequence_number = 3")
+    rehash(stack, anchored, chat)
+    if "continued" in chat:  # a new stamper takes the head from Postgres, and the next checkpoint signs its row
+        os.kill(stack.pids()["stamper"], signal.SIGKILL)
+        with EventLogWriter(anchored.tenant_id, settings=stack.settings) as writer:
+            anchored.wait_for(chat, writer.write("note", chat_id=chat), 60)
+    assert damage_to(stack, anchored, chat) == (chat, "rewritten", 5)
+    with pytest.raises(BundleError, match="does not verify"):
+        anchored.export(chat)
+
+
+def test_a_row_appended_with_a_good_hash(stack, anchored):
+    append_copy_of_last(stack, anchored, "appended", "note")
+    eventually(lambda: not anchored.verify("appended"))
+    assert damage_to(stack, anchored, "appended") == ("appended", "inserted", 6)
+
+
+def test_a_deletion_dressed_up_as_an_erasure(stack, anchored):
+    append_copy_of_last(stack, anchored, "false tombstone", "turnlog.erased")
+    change(stack, anchored, "false tombstone", "DELETE FROM harness_event_log", "sequence_number < 6")
+    assert damage_to(stack, anchored, "false tombstone") == ("false tombstone", "unconfirmed", 6)
+
+
+@pytest.mark.parametrize("harm", ["missing", "other key", "other heads", "garbled", "copied"])
+def test_a_checkpoint_forged_or_missing(stack, anchored, tmp_path, harm):
+    shutil.copytree(stack.home / "artifacts", tmp_path / "store", ignore=shutil.ignore_patterns(".*"))
+    copy = Deployment(stack.home, artifact_url=str(tmp_path / "store"))
+    store = CheckpointStore(copy.settings)
+    [series] = [name for name in store.series() if holds(name, (anchored.tenant_id, "kept"))]
+    first = tmp_path / f"store/checkpoints/{series}/000000000001.json.gz"
+    signed, _, details = unseal(first.read_bytes(), PublicKeys((stack.home / "public-keys.pem").read_bytes()))
+    if store.numbers(series) == [1]:
+        store.add(
+            series,
+            2,
+            seal(series, 2, signed.digest(), details, SigningKey((stack.home / "signing-key.pem").read_bytes()))[0],
+        )
+    forged = {
+        "other key": seal(series, 1, "", details, SigningKey())[0],
+        "other heads": gzip.compress(gzip.decompress(first.read_bytes()).replace(b'"nextOffset":', b'"nextOffset":1')),
+        "garbled": b"\x1f\x8b",
+        "copied": first.with_name("000000000002.json.gz").read_bytes(),
+    }
+    first.write_bytes(forged[harm]) if harm in forged else first.unlink()
+    assert (
+        f"kept: FAILED (checkpoint): checkpoint 1 of {series}"
+        in copy.run("verify", "kept", "--tenant", anchored.tenant_id, status=1).stdout
+    )
+
+
+def test_a_bundle_verifies_offline_and_shows_no_other_chat(stack, anchored, tmp_path):
+    stack.run("export", "kept", "--tenant", anchored.tenant_id, "-o", tmp_path / "bundle")
+    (tmp_path / "key").write_text(stack.run("checkpoints", "key").stdout)
+    bundle, key = (tmp_path / "bundle").read_bytes(), (tmp_path / "key").read_bytes()
+    elsewhere = Deployment(tmp_path / "no stack")
+    said = elsewhere.run("verify", "--bundle", tmp_path / "bundle", "--public-key", tmp_path / "key").stdout
+    assert "verified 5 rows" in said and "anchored through row 5" in said
+    assert second_verifier.check(bundle, key) == 5
+    assert not any(chat.encode() in bundle for chat in ATTACKS)
+    assert verify_bundle(bundle.splitlines(), SigningKey().public_pem).damage.kind == "checkpoint"
+
+    lines = bundle.splitlines()
+    changed = [lines[:place] + lines[place + 1 :] for place in range(1, len(lines))]
+    for place, line in enumerate(map(json.loads, lines)):
+        for name, value in line.items():
+            if name not in ("kind", "format", "severity", "actorType", "checkpoint"):
+                other = {str: lambda v: v.replace("e", "d") + "00", int: lambda v: v + 1, list: lambda v: [*v, "00"]}
+                other = other.get(type(value), lambda v: v | {"job_id": "j"})(value)
+                changed.append([*lines[:place], json.dumps(line | {name: other}).encode(), *lines[place + 1 :]])
+    assert len(changed) > 50
+    for each in changed:
+        assert not verify_bundle(each, key)
+        with pytest.raises(Exception):  # noqa: B017
+            second_verifier.check(b"\n".join(each), key)
+
+
+def test_a_lagging_sink_is_no_tampering_and_a_new_key_takes_over(stack, writer, log):
+    keys_before = stack.run("checkpoints", "key").stdout
+    stack.run("checkpoints", "new-key")
+    log.wait_for("begun", writer.write("note", chat_id="begun"))
+    sink = stack.pids()["sink"]
+    os.kill(sink, signal.SIGSTOP)
+    try:
+        for chat in ("begun", "new"):
+            last = writer.write("note", chat_id=chat)
+        eventually(lambda: [result.awaited_rows for result in log.verify_all()] == [1, 1])
+        assert "2 signed rows more must still come" in stack.run("verify", "--tenant", log.tenant_id).stdout
+    finally:
+        os.kill(sink, signal.SIGCONT)
+    log.wait_for("new", last, 60)
+    bundle = list(log.export("new"))
+    assert not verify_bundle(bundle, keys_before.encode())
+    assert verify_bundle(bundle, stack.run("checkpoints", "key").stdout.encode())

@@ -1,0 +1,83 @@
+from collections import defaultdict
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import event
+
+from turnlog.producers import ScrubError, keep_only
+from turnlog.replay import MemoryLog
+from turnlog.schemas import InvalidEventError
+from turnlog.schemas.checkpoint import Details, Leaf, path_of, root_from, seal, unseal
+from turnlog.schemas.removal import ERASED, EXPIRED
+from turnlog.schemas.signing import PublicKeys, SigningKey
+from turnlog.schemas.stamping import Head, stamp
+
+KEY = SigningKey()
+
+
+@given(st.integers(1, 40))
+def test_every_leaf_and_no_other_leads_to_the_signed_root(count):
+    leaves = [Leaf("t", f"c{number}", 1, "00" * 32, number) for number in range(count)]
+    data, _ = seal("s", 1, "", Details("topic", 0, count, leaves), KEY)
+    root = unseal(data, PublicKeys(KEY.public_pem)).statement.root
+    for place, leaf in enumerate(leaves):
+        assert root_from(leaf, path_of(leaves, place)) == root
+        assert root_from(Leaf("t", leaf.chat_id, 2, leaf.row_hash, 0, leaf.salt), path_of(leaves, place)) != root
+
+
+def outcomes(*events):
+    verdicts = stamp(defaultdict(Head), {}, events).verdicts
+    return [each if isinstance(each, str) else (each.sequence_number, each.event.payload_json) for each in verdicts]
+
+
+def test_an_erasure_is_the_next_row_and_closes_the_chat():
+    erase = event(id="x", event_type=ERASED, payload_json='{"by":"me"}')
+    found = outcomes(event(id="a"), event(id="b"), erase, event(id="a"), event(id="c"), erase)
+    assert found[2:] == [(3, '{"by":"me","rows":2}'), "closed", "closed", "void"]
+
+
+def test_an_expiry_leaves_the_chat_open_and_is_void_if_the_user_has_come_back():
+    def expire(last):
+        return event(id=f"x{last}", event_type=EXPIRED, payload_json=f'{{"by":"me","onlyIfLast":{last}}}')
+
+    found = outcomes(event(id="a"), event(id="b"), expire(1), expire(2), event(id="c"))
+    assert (found[2], found[3][0], found[4][0]) == ("void", 3, 4)
+
+
+@pytest.mark.parametrize("event_type", [ERASED, EXPIRED])
+def test_a_writer_cannot_erase(event_type):
+    with pytest.raises(InvalidEventError, match="turnlog erase"):
+        MemoryLog().write(event_type, {"by": "me"}, chat_id="c")
+
+
+def test_an_allow_list_keeps_only_its_paths():
+    log = MemoryLog(scrub=keep_only("messageId", "items.name", "usage", "usage.inputTokens", "text.length"))
+    payload = {
+        "messageId": "m",
+        "key": "secret",
+        "items": [{"name": "a", "card": 1}],
+        "usage": {"x": 1},
+        "text": "secret",
+    }
+    log.write("t", payload, chat_id="c")
+    assert log.all_events("c")[0].payload == {
+        "messageId": "m",
+        "items": [{"name": "a"}],
+        "usage": {"x": 1},
+        "text": None,
+    }
+    assert payload["key"] == "secret"
+
+
+@pytest.mark.parametrize("hook", [lambda _, payload: payload[payload["key"]], lambda _, payload: None])
+def test_nothing_is_sent_if_the_hook_fails(hook):
+    log = MemoryLog(scrub=hook)
+    for attempt in (
+        lambda: log.write("t", {"key": "secret"}, chat_id="c"),
+        lambda: log.store_manifest({"key": "secret"}),
+    ):
+        with pytest.raises(ScrubError) as raised:
+            attempt()
+        assert "secret" not in str(raised.value)
+    assert log.flush().delivered == 0
