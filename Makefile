@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test check types bench chaos install pins
+.PHONY: demo test check types bench chaos install pins chromium
 
 demo: install
 	$(BIN)/turnlog demo
 
-test: check
-	$(BIN)/pytest
+# Most of the time goes into waiting for servers, so two files run at once.
+test: check chromium
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+chromium:
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
+		{ [ "$$(id -u)" = 0 ] && command -v apt-get && apt-get update -qq && \
+		apt-get install -qq --no-install-recommends chromium >/dev/null; } || \
+		echo "Chromium is not installed, so the inspector's tests will be skipped"
 
 check: types
 	$(BIN)/ruff check .
@@ -18,8 +25,8 @@ check: types
 types: install
 	$(BIN)/mypy $(FOLDERS:%=--package turnlog.%)
 
-bench: install build/peers/installed
-	for each in pipeline rivals reads scale server projector folds reports; do $(BIN)/python benchmarks/$$each.py || exit; done
+bench: install chromium build/peers/installed
+	for each in pipeline rivals reads scale server inspector projector folds reports; do $(BIN)/python benchmarks/$$each.py || exit; done
 
 # The peers pin other versions of libraries that turnlog uses too.
 build/peers/installed: benchmarks/peers/requirements.txt $(BIN)/uv

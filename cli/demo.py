@@ -4,6 +4,7 @@ import os
 import secrets
 import shlex
 import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -11,17 +12,22 @@ from argparse import Namespace
 from contextlib import closing
 
 from ..deploy import stack
-from ..operations.demo_agent import approve_refund, ask_for_refund
+from ..deploy.state import StackState
+from ..deploy.supervisor import TURNLOG
+from ..operations.demo_agent import approve_refund, ask_for_refund, serve_customers
+from ..operations.keys import create_key
 from ..operations.projections import LiveProjections
 from ..producers import EventLogWriter
 from ..projections import interrupts, messages
 from ..readers import EventLog
 from ..runtime import Settings
+from ..runtime.postgres import Database
 from ..schemas import TurnlogError
 from ..schemas.event import DEFAULT_TENANT
 from .integrity import describe_verification
 
 _PATIENCE_S = 120
+_AGENT_TURNS = 160
 
 
 def _show_live(log: EventLog, chat_id: str, status: str) -> None:
@@ -56,6 +62,7 @@ def demo(arguments: Namespace) -> int:
     with closing(LiveProjections(settings, _PATIENCE_S)) as live:
         live.catch_up([messages.name])
     chat_id = f"demo-{secrets.token_hex(3)}"
+    link = _start_agent(settings, tenant_id, f"{chat_id}-live")
     with EventLogWriter(tenant_id, settings=settings) as writer, EventLog(tenant_id, settings=settings) as log:
         print(f"\nA simulated agent is writing to the chat {chat_id}. From the live projections:\n")
         threading.Thread(target=ask_for_refund, args=(writer, chat_id), daemon=True).start()
@@ -70,4 +77,27 @@ def demo(arguments: Namespace) -> int:
     tenant = f" --tenant {shlex.quote(tenant_id)}" if arguments.tenant else ""
     print(f"\n{describe_verification(verification)}\n\nThe stack is still running. Next:")
     print(f"  {turnlog} events {chat_id}{tenant}\n  {turnlog} state {chat_id}{tenant}\n  {turnlog} down")
+    print(f"\nAnother simulated agent is streaming for the next ten minutes. Watch it in the inspector:\n\n  {link}")
     return 0 if verification else 1
+
+
+def _start_agent(settings: Settings, tenant_id: str, run_id: str) -> str:
+    """Returns a link that is signed in. A browser sends no fragment, so the key reaches no log."""
+    with closing(Database(settings)) as database:
+        key = create_key(database, tenant_id, ["read"], "demo")
+    with (settings.home / "logs/demo-agent.log").open("wb") as output:
+        command = [*TURNLOG, "demo-agent", "--", tenant_id, run_id]
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
+    return f"{StackState.read(settings.stack_file).http_url}/inspector/#/chats/{run_id}?key={key}"
+
+
+def agent(arguments: Namespace) -> None:
+    """It ends with the stack's server, which `down` stops first."""
+    settings = Settings.load(spool_max_bytes=0)
+    server = StackState.read(settings.stack_file).processes["server"]
+    writer, log = EventLogWriter(arguments.tenant, settings=settings), EventLog(arguments.tenant, settings=settings)
+    serving = threading.Thread(target=serve_customers, args=(writer, log, arguments.run, _AGENT_TURNS), daemon=True)
+    serving.start()
+    while serving.is_alive() and server.running():
+        time.sleep(0.2)
+    writer.close(timeout=0)

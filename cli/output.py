@@ -1,13 +1,23 @@
 """Printing. Text from the log never reaches a terminal as control characters."""
 
+import re
 import sys
 from collections.abc import Sequence
 
 from ..schemas.payloads import to_json
 
+_CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
 
 def print_json(value: object) -> None:
-    print(to_json(value))
+    print_json_text(to_json(value))
+
+
+def print_json_text(text: str) -> None:
+    """JSON escapes the controls below the space. A terminal obeys some others too."""
+    if not text.isascii() or "\x7f" in text:
+        text = _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    sys.stdout.write(f"{text}\n")
 
 
 def note(text: str) -> None:

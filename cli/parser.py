@@ -59,6 +59,10 @@ def build_parser() -> ArgumentParser:
         return added
 
     command("demo", "demo.demo", "start the local stack, run a simulated agent and verify its chat", tenant=True)
+    agent = commands.add_parser("demo-agent")  # what `demo` leaves running
+    agent.set_defaults(handler="demo.agent")
+    agent.add_argument("tenant")
+    agent.add_argument("run")
     up = command("up", "stack.up", "run Kafka, Postgres and the workers on this machine")
     up.add_argument("--detach", "-d", action="store_true", help="return once ready, and leave the stack running")
     up.add_argument(
@@ -164,6 +168,13 @@ def build_parser() -> ArgumentParser:
     state.add_argument("--projection", metavar="NAME", help="only this one, instead of the whole session state")
     state.add_argument("--at", type=int, metavar="N", help="as it was at this sequence number")
 
+    timeline = command("timeline", "timeline.timeline", "show a run's steps and calls", tenant=True, json=True)
+    step = command("step", "timeline.step", "show a step's attempts, input, output and calls", tenant=True, json=True)
+    for each in (timeline, step):
+        each.add_argument("run")
+        each.add_argument("--table", action="store_true", help="print a table, in a pipe too")
+    step.add_argument("path")
+
     group = command("projections", "", "query, rebuild and audit the live projections")
     live = group.add_subparsers(required=True, metavar="COMMAND")
     command("list", "projections.list_projections", "list them, with counts over all tenants", json=True, under=live)
@@ -185,7 +196,7 @@ def build_parser() -> ArgumentParser:
     report.add_argument("run")
     report.add_argument("--include-subruns", action="store_true", help="add the steps of the runs that it started")
     costs = command("costs", "cost.costs", "print tokens and cost across runs, one JSON object a line", tenant=True)
-    costs.add_argument("--by", nargs="+", choices=["tenant", "day", "model"], help="default: day model")
+    costs.add_argument("--by", nargs="+", choices=["tenant", "chat", "day", "model"], help="default: day model")
     costs.add_argument("--all-tenants", action="store_true")
     costs.add_argument("--since", type=_moment, metavar="DATE", help="in UTC, unless it names a zone")
     costs.add_argument("--before", type=_moment, metavar="DATE")

@@ -10,7 +10,7 @@ from ..runtime import Settings
 from ..schemas import TurnlogError
 from ..schemas.event import DEFAULT_TENANT
 from ..schemas.times import to_iso
-from .output import print_json, printable
+from .output import print_json, print_json_text, printable
 
 
 def open_log(arguments: Namespace, **settings: object) -> EventLog:
@@ -34,7 +34,7 @@ def events(arguments: Namespace) -> None:
             require_chat(log, arguments.chat)
         rows = (log.tail if arguments.follow else log.iterate)(arguments.chat, arguments.after, types=arguments.types)
         for row in map(log.resolve, rows) if arguments.resolve else rows:
-            sys.stdout.write(f"{row.to_json()}\n")
+            print_json_text(row.to_json())
             if arguments.follow:
                 sys.stdout.flush()
 

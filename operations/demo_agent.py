@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from ..producers import EventLogWriter, record_stream, record_tool_call, resolve_interrupt
+from ..readers import EventLog
+from ..replay import Run, Runs
+from ..schemas.run_events import ModelResponse
 
 _ANSWER = "Order 1042 arrived damaged, so you are owed $40. A refund needs approval; I am asking for it now."
 
@@ -34,3 +37,56 @@ def _tokens(text: str) -> Iterator[str]:
     for words in re.findall(r"(?:\S+\s*){1,3}", text):
         time.sleep(0.25)
         yield words
+
+
+_QUESTIONS = ("Where is order {}?", "Can I change the address of order {}?", "Why was I charged twice for order {}?")
+_REPLIES = (
+    "Order {} left the warehouse yesterday, and the carrier expects to deliver it tomorrow before noon.",
+    "Order {} has not been packed yet, so yes. Tell me the new address, and I will pass it to the warehouse.",
+    "One of the two charges for order {} is only a hold. Your bank will release it within three working days.",
+)
+
+
+def serve_customers(writer: EventLogWriter, log: EventLog, run_id: str, turns: int) -> None:
+    """A run that answers one question after another, with something of everything that the inspector shows."""
+    write = partial(writer.write, chat_id=run_id)
+
+    def stream(number: int) -> ModelResponse:
+        reply, message_id = _REPLIES[number % 3].format(1042 + number), f"a{number}"
+        for _ in record_stream(writer, _tokens(reply), chat_id=run_id, message_id=message_id):
+            pass
+        if number % 4 == 1:
+            write(
+                "content.correction",
+                {"messageId": message_id, "content": reply.replace("so yes", "so yes, until 4 pm")},
+            )
+        elif number % 4 == 2:
+            write("stream.truncated", {"messageId": message_id, "keepChars": 56, "reason": "the user interrupted"})
+        return {"usage": {"inputTokens": 1800 + 150 * number, "cachedInputTokens": 1024, "outputTokens": 40}}
+
+    def turn(number: int, step: Run) -> str:
+        question, failures = _QUESTIONS[number % 3].format(1042 + number), [TimeoutError("the order service is slow")]
+        write("message.user", {"messageId": f"q{number}", "content": question}, actor_type="user")
+
+        def find_order() -> dict[str, object]:
+            time.sleep(0.4)
+            if number % 3 == 0 and failures:
+                raise failures.pop()
+            return {"order": 1042 + number, "status": "paid"}
+
+        step.step("look-up", lambda inner: inner.tool_call("find_order", {"order": 1042 + number}, find_order))
+        if number == 2:
+            write("subagent.spawned", {"name": "billing"}, subagent_id="billing")
+            step.sub_run("check-charges", lambda sub: sub.step("ask-bank", lambda _: "one is a hold"))
+            write("subagent.completed", subagent_id="billing")
+            write("interrupt.requested", {"interruptId": "voucher", "action": "send a $5 voucher"})
+        messages = [{"role": "user", "content": question}]
+        step.model_call(partial(stream, number), provider="openai", model="gpt-4o-mini", messages=messages)
+        return "answered"
+
+    def agent(run: Run) -> None:
+        for number in range(turns):
+            run.step(f"turn-{number + 1}", partial(turn, number), kind="ai.generate", input={"order": 1042 + number})
+            time.sleep(1.5)
+
+    Runs(writer, log).execute(run_id, agent, manifest={"agent": "simulated support"})

@@ -16,7 +16,7 @@ from .usage import ModelCall, Tokens, model_call
 if TYPE_CHECKING:
     from .prices import PriceBook
 
-Dimension = Literal["tenant", "day", "model"]
+Dimension = Literal["tenant", "chat", "day", "model"]
 
 
 @dataclass
@@ -157,6 +157,7 @@ def group_costs(responses: Iterable[Row], by: Sequence[Dimension], book: "PriceB
     for row, call, cost, _ in _priced(responses, book):
         values = {
             "tenant": row.tenant_id,
+            "chat": row.chat_id or "",
             "day": row.created_at[:10],
             "model": f"{call.provider or '?'}/{call.model or '?'}",
         }

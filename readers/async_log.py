@@ -75,6 +75,10 @@ class AsyncEventLog:
     costs = _awaited(EventLog.costs)
     verify = _awaited(EventLog.verify)
     verify_all = _streamed(EventLog.verify_all)
+    latest_chats = _streamed(EventLog.latest_chats)
+    timeline = _awaited(EventLog.timeline)
+    step = _awaited(EventLog.step)
+    forks = _awaited(EventLog.forks)
     close = _awaited(EventLog.close)
 
     async def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:

@@ -5,19 +5,21 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..projections import FoldResult, Projection, SessionState, fold, hydrate_from_events, run_state
 from ..projections.cost import Report, build_report
 from ..projections.loading import find_projection
 from ..projections.runs import SUB_RUN_TYPES, UNKNOWN
 from ..projections.session import SESSION_PROJECTIONS
+from ..projections.step_detail import step_detail
+from ..projections.timeline import Timeline, timeline_of
 from ..projections.traces import without_repeats
 from ..runtime import Settings
 from ..schemas import Row, TurnlogError
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import is_id
-from ..schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
+from ..schemas.run_events import MODEL_RESPONDED, PAYLOAD_TYPES, STATUS_AFTER
 from ..schemas.spans import SPAN
 
 if TYPE_CHECKING:
@@ -57,8 +59,16 @@ class ChatReader(ABC):
         found = self.projection(projection)
         return fold(found, self._rows_for([found], chat_id, until=until))
 
-    def hydrate(self, chat_id: str, *, until: int | None = None) -> SessionState:
-        return hydrate_from_events(self._rows_for(SESSION_PROJECTIONS, chat_id, until=until))
+    def hydrate(self, chat_id: str, *, after: int = 0, until: int | None = None) -> SessionState:
+        """With `after`, from that slice of the rows alone."""
+        return hydrate_from_events(self._rows_for(SESSION_PROJECTIONS, chat_id, after, until))
+
+    def timeline(self, chat_id: str, *, after: int = 0, until: int | None = None) -> Timeline:
+        return timeline_of(self.iterate(chat_id, after, until=until))
+
+    def step(self, run_id: str, path: str) -> dict[str, Any] | None:
+        """Its attempts, input, output, calls and artifacts."""
+        return step_detail(path, self.iterate(run_id, types=PAYLOAD_TYPES), self.resolve)
 
     def report(self, run_id: str, *, include_subruns: bool = False, prices: PriceFile = None) -> Report:
         """What a run's model calls cost. `prices` names a price file, in place of the one in the settings."""

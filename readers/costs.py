@@ -24,9 +24,11 @@ def costs_of(
     since: datetime | None,
     before: datetime | None,
     prices: PriceFile,
+    chat_ids: Sequence[str] | None = None,
 ) -> Costs:
     filters = Filters(types=MODEL_RESPONDED, since=since, before=before)
-    calls = chain.from_iterable(_calls(selection, filters) for selection in selections)
+    chats = [filters] if chat_ids is None else [filters | {"chat_id": each} for each in dict.fromkeys(chat_ids)]
+    calls = chain.from_iterable(_calls(selection, each) for selection in selections for each in chats)
     return group_costs(calls, by, price_book(prices))
 
 

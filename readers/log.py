@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 
 from ..projections import BUILT_IN, Projection, ProjectionError, SessionState
 from ..projections.cost import Dimension, Report
+from ..projections.fields import mapping
 from ..projections.runs import UNKNOWN
 from ..projections.session import join_states
 from ..runtime import Settings
@@ -19,6 +20,7 @@ from ..schemas import Row
 from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
 from ..schemas.payloads import from_json
+from .activity import Activity, latest_chats
 from .anchors import Anchors
 from .artifacts import Artifact, artifacts_of, digest_in
 from .bundle import bundle_lines
@@ -89,6 +91,25 @@ class EventLog(ChatReader):
         """By id."""
         return chain.from_iterable(self._selection.chats(after))
 
+    def latest_chats(
+        self,
+        *,
+        search: str | None = None,
+        status: str | None = None,
+        only_runs: bool = False,
+        before: tuple[str, str] | None = None,
+    ) -> Iterator[Activity]:
+        """By last activity, as far as the projector has come. `search` is a part of the id."""
+        return latest_chats(self._selection, search, status, only_runs, before)
+
+    def forks(self, run_id: str) -> list[str]:
+        forked = self.query(types="RunForked")
+        return [
+            row.chat_id
+            for row in forked
+            if row.chat_id and mapping(row.payload.get("forkedFrom")).get("runId") == run_id
+        ]
+
     def last_sequence_number(self, chat_id: str) -> int:
         """0 for a chat with no rows."""
         return self._selection.last_sequence_number(chat_id)
@@ -151,9 +172,10 @@ class EventLog(ChatReader):
         since: datetime | None = None,
         before: datetime | None = None,
         prices: PriceFile = None,
+        chat_ids: Sequence[str] | None = None,
     ) -> Costs:
         """Across the tenant's runs."""
-        return costs_of([self._selection], by, since, before, prices or self.settings.price_file)
+        return costs_of([self._selection], by, since, before, prices or self.settings.price_file, chat_ids)
 
     def entities(
         self,

@@ -181,7 +181,7 @@ class Scope:
         cause = None
         while past.failures < attempts:
             try:
-                return (yield from self._attempt(path, body, kind, input_hash, None if past.failed else past.attempt))
+                return (yield from self._attempt(path, body, kind, input, None if past.failed else past.attempt))
             except RunLogError:
                 raise
             except Exception as error:
@@ -189,18 +189,21 @@ class Scope:
         raise StepFailedError(f"the step {path}", (past.failed or {})["error"]) from cause
 
     def _attempt(
-        self, path: str, body: Body, kind: events.StepKind, input_hash: str, unfinished: Payload | None
+        self, path: str, body: Body, kind: events.StepKind, input: Any, unfinished: Payload | None
     ) -> Logic[Any]:
         """An attempt that a crash cut short goes on as the same attempt, with the calls that it has made."""
         journal, attempts = self.journal, self.journal.history.attempts
         inner = Scope(journal, self, unfinished["attemptSessionId"] if unfinished else new_id(), path)
         attempts[path] += not unfinished
+        input_hash, given = digest(input), {} if input is None else {"input": input}
         step = self._place("step") | {
             "stepPath": path,
             "attempt": unfinished["attempt"] if unfinished else attempts[path],
         }
         if not unfinished:
-            journal.write("StepAttemptStarted", step | {"attemptSessionId": inner.session_id, "inputHash": input_hash})
+            journal.write(
+                "StepAttemptStarted", step | {"attemptSessionId": inner.session_id, "inputHash": input_hash} | given
+            )
             inner._start_session(inner._place(), _WORKERS[kind], "execute_step", journal.manifest)
             journal.write("harness.execute_step.started", inner._place() | {"stepKind": kind, "inputHash": input_hash})
         start = time.perf_counter()

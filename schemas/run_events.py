@@ -192,6 +192,7 @@ class StepScheduled(InSession, total=False):
 class StepAttemptStarted(InSession, total=False):
     attempt: int
     attemptSessionId: str
+    input: Any
     inputHash: str
 
 

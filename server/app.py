@@ -9,7 +9,7 @@ from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..runtime import Settings
-from . import admin, events_in, reads, streams, traces_in
+from . import admin, events_in, inspector, reads, streams, traces_in
 from .callers import Parts
 from .errors import handle_errors, json_response
 from .hub import Hub
@@ -66,6 +66,7 @@ def create_app(settings: Settings, hub: Hub) -> FastAPI:
     )
     for module in (events_in, traces_in, streams, reads, admin):
         app.include_router(module.router, responses=_FAILURES)
+    app.include_router(inspector.router)
     app.add_api_route("/healthz", _health, include_in_schema=False)
     app.add_middleware(_Edge)
     handle_errors(app)

@@ -29,6 +29,7 @@ router = APIRouter(prefix="/v1", tags=["out"])
 Limit = Annotated[int, Query(ge=1, le=PAGE_ROWS)]
 Number = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER)]
 At = Annotated[int | None, Query(ge=0, le=MAX_SEQUENCE_NUMBER, description="As it was at this sequence number")]
+Slice = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER, description="From the rows after this one alone")]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before")]
 
 
@@ -77,6 +78,55 @@ async def list_chats(caller: Reader, after: Cursor = None, limit: Limit = 100) -
     return await answer(caller, lambda: page("chats", log.chats(after), limit, _json_of, lambda chat: chat.chat_id))
 
 
+@router.get("/activity")
+async def list_latest_chats(
+    caller: Reader, search: str = "", status: str = "", runs: bool = False, after: Cursor = None, limit: Limit = 100
+) -> Response:
+    """The chats, the latest first. `search` is a part of the id."""
+
+    def read() -> object:
+        before = position_in(after, tuple[str, str])
+        found = caller.tenant.log.latest_chats(search=search, status=status, only_runs=runs, before=before)
+        return page("chats", found, limit, _json_of, lambda chat: opaque(chat[:2]))
+
+    return await answer(caller, read)
+
+
+@router.get("/chats/{chat_id:id}")
+async def get_chat(caller: Reader, chat_id: str) -> Response:
+    """Its live summary, and the numbers of its first and last rows."""
+    log = caller.tenant.log
+
+    def read() -> object:
+        first, last = log.first_sequence_number(chat_id), caller.require_chat(chat_id)
+        live = next(log.entities("summary", chat_id=chat_id), None)
+        summary = live.state if live else {"status": None, "byType": {}}
+        return {"chatId": chat_id, "firstSequenceNumber": first, "lastSequenceNumber": last, **summary}
+
+    return await answer(caller, read)
+
+
+@router.get("/chats/{chat_id:id}/timeline")
+async def get_timeline(caller: Reader, chat_id: str, after: Slice = 0, at: At = None) -> Response:
+    """Steps, model calls, tool calls, subagents, jobs and spans, by start."""
+    return await answer(caller, lambda: caller.tenant.log.timeline(chat_id, after=after, until=at), chat_id)
+
+
+@router.get("/chats/{chat_id:id}/steps/{path:id}")
+async def get_step(caller: Reader, chat_id: str, path: str) -> Response:
+    def read() -> object:
+        if (step := caller.tenant.log.step(chat_id, path)) is None:
+            raise not_found(f"step {path!r} in this chat")
+        return step
+
+    return await answer(caller, read, chat_id)
+
+
+@router.get("/chats/{chat_id:id}/forks")
+async def list_forks(caller: Reader, chat_id: str) -> Response:
+    return await answer(caller, lambda: {"forks": caller.tenant.log.forks(chat_id)}, chat_id)
+
+
 @router.get("/chats/{chat_id:id}/events")
 async def list_events(
     caller: Reader,
@@ -100,9 +150,9 @@ def _sequence_number(row: Row) -> int:
 
 
 @router.get("/chats/{chat_id:id}/state")
-async def get_state(caller: Reader, chat_id: str, at: At = None) -> Response:
+async def get_state(caller: Reader, chat_id: str, after: Slice = 0, at: At = None) -> Response:
     """Messages, tool calls, jobs, approvals and the rest, folded from the chat's rows."""
-    return await answer(caller, lambda: caller.tenant.log.hydrate(chat_id, until=at), chat_id)
+    return await answer(caller, lambda: caller.tenant.log.hydrate(chat_id, after=after, until=at), chat_id)
 
 
 @router.get("/chats/{chat_id:id}/projections/{name:id}")
@@ -205,6 +255,7 @@ async def list_entities(
 async def get_costs(
     caller: Reader,
     by: Annotated[list[Dimension] | None, Query()] = None,
+    chat: Annotated[list[str] | None, Query(max_length=100)] = None,
     since: datetime | None = None,
     before: datetime | None = None,
 ) -> Response:
@@ -213,7 +264,7 @@ async def get_costs(
     since, before = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (since, before))
 
     def read() -> object:
-        groups = caller.tenant.log.costs(dimensions, since=since, before=before)
+        groups = caller.tenant.log.costs(dimensions, since=since, before=before, chat_ids=chat)
         return {"costs": [dict(zip(dimensions, key, strict=True)) | row.as_json() for key, row in groups.items()]}
 
     return await answer(caller, read)

@@ -48,8 +48,8 @@ _ENTITY_COLUMNS = {
     ),
 }
 # A zombie projector's record can arrive after a later one.
-_KEEP_LATEST = """
-    INSERT INTO turnlog_entities AS stored SELECT * FROM arrived
+_KEEP_LATEST = f"""
+    INSERT INTO turnlog_entities AS stored SELECT {", ".join(_ENTITY_COLUMNS)} FROM arrived
     WHERE NOT EXISTS (
         SELECT FROM turnlog_removals AS removal
         WHERE (removal.tenant_id, removal.chat_id) = (arrived.tenant_id, arrived.chat_id)

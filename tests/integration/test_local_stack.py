@@ -6,6 +6,7 @@ import subprocess
 
 import psycopg
 import pytest
+from api import Api
 from stacks import Deployment, eventually
 
 from turnlog.deploy.kafka_node import check_jars, kafka_jars
@@ -32,6 +33,12 @@ def test_the_life_of_a_stack(own_stack):
     shown = stack.run("demo").stdout
     chat = re.search(r"(demo-\w+): verified \d+ rows", shown)[1]
     processes, state = family(stack), StackState.read(stack.settings.stack_file)
+
+    link = re.search(r"(http://\S+)/inspector/#/chats/(\S+)\?key=(\S+)", shown)
+    with Api(link[1], link[3]) as api, api.subscribe(f"/v1/chats/{link[2]}/stream") as events:
+        now = api.read(f"/v1/chats/{link[2]}")["lastSequenceNumber"]
+        assert any(event["type"] == "content.delta" and int(number) > now for number, event in events)
+    processes += [each for each in psutil.process_iter(["cmdline"]) if link[2] in (each.info["cmdline"] or ())]
 
     listening = {
         c.laddr.ip for each in processes if each.is_running() for c in each.net_connections() if c.status == "LISTEN"

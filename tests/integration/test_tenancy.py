@@ -20,7 +20,7 @@ TABLES = ("harness_event_log", "turnlog_entities", "turnlog_dead_letters")
 def fill(api, secret):
     """The same chat, session and event ids for every tenant, with a secret in each kind of data."""
     usage = {
-        "stepPath": secret,
+        "stepPath": "p",
         "model": {"modelId": secret},
         "response": {"usage": {"inputTokens": 1, "outputTokens": 1}},
     }
@@ -39,7 +39,7 @@ def fill(api, secret):
 def routes(api, digest):
     for path, methods in api.read("/openapi.json")["paths"].items():
         for method in methods:
-            yield method, path.format(chat_id="c", session_id="s", name="messages", digest=digest)
+            yield method, path.format(chat_id="c", session_id="s", name="messages", digest=digest, path="p")
 
 
 def first_of(api, method, path, **options):
@@ -59,7 +59,7 @@ def test_every_route_refuses_a_missing_or_revoked_key_and_keeps_tenants_apart(st
             api.store("c", delta())
             assert list(events) == []
         walked = list(routes(api, digest))
-        assert len(walked) >= 17
+        assert len(walked) >= 24
         for method, path in walked:
             assert first_of(late, method, path)[0] == 401, path
             assert first_of(late, method, path, headers={"Authorization": ""})[0] == 401, path
@@ -166,7 +166,7 @@ def test_the_pipeline_runs_for_an_owner_that_is_no_superuser(unmigrated_cluster)
 
 def test_schemathesis_finds_no_server_error(stack, api, tenant, tmp_path):
     digest = fill(api, "secret")
-    known = {"chat_id": "c", "session_id": "s", "name": "messages", "digest": digest}
+    known = {"chat_id": "c", "session_id": "s", "name": "messages", "digest": digest, "path": "p"}
     stack.run("tenants", "limit", 10**9, "--tenant", tenant)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{api.base_url}/openapi.json"]
     options = ["--checks=not_a_server_error", "--exclude-tag=streams", "--seed=1", "--phases=coverage,fuzzing"]
