@@ -8,7 +8,18 @@ from importlib import import_module
 
 from .parser import build_parser
 
-_SERVER_EXTRA = {"psutil", "rattler", "faust", "aiokafka", "rocksdict", "fastapi", "uvicorn", "google", "opentelemetry"}
+_SERVER_EXTRA = {
+    "psutil",
+    "rattler",
+    "faust",
+    "aiokafka",
+    "rocksdict",
+    "fastapi",
+    "uvicorn",
+    "google",
+    "opentelemetry",
+    "starlette",
+}
 
 
 def main() -> None:
@@ -40,7 +51,7 @@ def _explain(error: Exception) -> str | None:
 
     from ..schemas import TurnlogError
 
-    if isinstance(error, ModuleNotFoundError) and error.name in _SERVER_EXTRA:
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] in _SERVER_EXTRA:
         return "this command needs the `server` extra: in turnlog's folder, run pip install '.[server]'"
     if isinstance(error, KafkaException):
         return f"Kafka: {error.args[0].str()}"

@@ -1,7 +1,7 @@
 """The commands and their arguments."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import Action, ArgumentParser, ArgumentTypeError
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -43,8 +43,17 @@ def _age(text: str) -> timedelta | None:
     return None
 
 
+class _Version(Action):
+    def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print(version("turnlog"))
+        parser.exit()
+
+
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="turnlog", description="The event log for AI agent runtimes.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
 
     def command(
@@ -73,6 +82,10 @@ def build_parser() -> ArgumentParser:
     command("migrate", "workers.migrate", "create or upgrade the tables and topics")
     repair = command("repair", "workers.repair", "go on after Kafka has lost records or topics; stop the workers first")
     repair.add_argument("--yes", action="store_true", required=True, help="accept that what Kafka lost stays lost")
+    grow = command("grow", "workers.grow", "give the log more partitions; drain and stop the workers first")
+    grow.add_argument("partitions", type=_count)
+    completion = command("completion", "completion.print_script", "print a script that completes these commands")
+    completion.add_argument("shell", choices=["bash", "zsh", "tcsh"])
     spool = command("spool", "", "send the events that writers left on this machine's disk")
     drain = command("drain", "spool.drain", "send them", under=spool.add_subparsers(required=True, metavar="COMMAND"))
     drain.add_argument("--timeout", type=float, default=30, metavar="S", help="give up after so long without progress")
@@ -161,7 +174,8 @@ def build_parser() -> ArgumentParser:
     expire.add_argument("--tenant", type=_name, help="default: all that have one")
     expire.add_argument("--dry-run", action="store_true", help="only list the chats")
     expire.add_argument("--older-than", type=_age, metavar="AGE", help="with --dry-run: try this age")
-    command("dead-letters", "read.dead_letters", "list rejected records and the reasons", tenant=True, json=True)
+    letters = command("dead-letters", "dead_letters.dead_letters", "list rejected records", tenant=True, json=True)
+    letters.add_argument("--events", action="store_true", help="print them as events, to correct and ingest again")
 
     state = command("state", "projections.state", "fold a chat, and print its state as JSON", tenant=True)
     state.add_argument("chat")

@@ -3,13 +3,11 @@
 import gc
 import sys
 from argparse import Namespace
-from itertools import chain
 
 from ..readers import EventLog
 from ..runtime import Settings
 from ..schemas import TurnlogError
 from ..schemas.event import DEFAULT_TENANT
-from ..schemas.times import to_iso
 from .output import print_json, print_json_text, printable
 
 
@@ -48,16 +46,3 @@ def list_chats(arguments: Namespace) -> None:
             if not place:
                 print(f"{'LAST EVENT (UTC)':<19}  {'EVENTS':>9}  {'STATUS':<9}  CHAT")
             print(f"{chat.last_at[:19]}  {chat.rows:>9}  {chat.status or '':<9}  {printable(chat.chat_id)}")
-
-
-def dead_letters(arguments: Namespace) -> None:
-    with open_log(arguments) as log:
-        # Whoever asks for no tenant in particular also gets the records that name none.
-        letters = chain(log.dead_letters(), () if arguments.tenant else log.dead_letters(unattributed=True))
-        for letter in letters:
-            if arguments.json:
-                print_json(letter.as_json())
-            else:
-                source = f"partition {letter.source_partition} offset {letter.source_offset}"
-                names = f" chat {letter.chat_id!r} event {letter.event_id!r}" if letter.tenant_id else ""
-                print(printable(f"{to_iso(letter.rejected_at_us)} {source}{names}: {letter.code}: {letter.reason}"))

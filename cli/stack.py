@@ -7,7 +7,7 @@ from psycopg.conninfo import conninfo_to_dict
 from ..deploy import stack
 from ..projections.loading import load_projections
 from ..runtime import Settings
-from .output import note, print_json
+from .output import note, print_json, printable
 
 
 def up(arguments: Namespace) -> None:
@@ -36,11 +36,12 @@ def status(arguments: Namespace) -> int:
     else:
         database = conninfo_to_dict(report["database_url"])
         lag = ", ".join(f"{stage} {offsets:,}" for stage, offsets in report.get("lag_by_stage", {}).items())
-        print(f"{'Kafka':<12}{report['bootstrap_servers']}")
-        print(f"{'Postgres':<12}{database.get('host', 'localhost')}:{database.get('port', 5432)}")
+        print(f"{'Kafka':<14}{report['bootstrap_servers']}")
+        print(f"{'Postgres':<14}{database.get('host', 'localhost')}:{database.get('port', 5432)}")
         if report["http_url"]:
-            print(f"{'HTTP':<12}{report['http_url']}")
-        print(f"{'lag':<12}{lag or report.get('problem', 'unknown')}")
+            print(f"{'HTTP':<14}{report['http_url']}")
+        print(f"{'lag':<14}{lag or report.get('problem', 'unknown')}")
         for name, process in report["processes"].items():
-            print(f"{name:<12}" + (f"running, pid {process['pid']}" if process["pid"] else "restarting"))
+            condition = f"not ready: {process['problem']}" if process.get("problem") else "running"
+            print(printable(f"{name:<14}" + (f"pid {process['pid']}, {condition}" if process["pid"] else "restarting")))
     return 0 if healthy else 1

@@ -6,15 +6,23 @@ import threading
 from argparse import Namespace
 from collections.abc import Callable
 
+import psycopg
+from confluent_kafka import KafkaException
+
+from ..operations.growth import grow as run_growth
 from ..operations.repair import repair as run_repair
 from ..operations.retention import expire_regularly
 from ..processors.stamper import Stamper
 from ..projections.loading import load_projections
 from ..runtime import Settings
+from ..runtime.health import serve_health
+from ..runtime.logs import log_as_json
 from ..runtime.loop import BatchLoop, Step
 from ..runtime.memory import manage_memory
 from ..runtime.migrate import migrate as run_migrations
 from ..runtime.migrate import migrate_projections
+from ..runtime.registry import read_framed_records
+from ..schemas import TurnlogError
 from ..sinks.checkpointer import Checkpointer
 from ..sinks.postgres import PostgresSink
 from .output import note
@@ -32,12 +40,25 @@ def repair(arguments: Namespace) -> None:
         print(action)
 
 
+def grow(arguments: Namespace) -> None:
+    for action in run_growth(Settings.load(), arguments.partitions):
+        print(action)
+
+
 def run(arguments: Namespace) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
+    log_as_json(arguments.role)
     settings = Settings.load(http_host=arguments.host, http_port=arguments.port)
     work = _worker(arguments.role)
+    serve_health(settings)
+    read_framed_records(settings)
     manage_memory()
-    work(settings)
+    try:
+        work(settings)
+    except (TurnlogError, KafkaException, psycopg.Error):
+        raise  # which have a message for the operator
+    except Exception:
+        logging.getLogger("turnlog").exception("the worker has met a bug, and ends")
+        raise SystemExit(1) from None
 
 
 def _worker(role: str) -> Callable[[Settings], None]:

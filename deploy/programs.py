@@ -54,7 +54,7 @@ def find_java() -> Path:
     for candidate in (java_home and f"{java_home}/bin/java", shutil.which("java")):
         if candidate and _major_version(Path(candidate)) >= 17:
             return Path(candidate).resolve()
-    return (_from_conda_forge("openjdk", "21", _trust_system_certificates) / "bin/java").resolve()
+    return (from_conda_forge("openjdk", "21", _trust_system_certificates) / "bin/java").resolve()
 
 
 def _trust_system_certificates(jdk: Path) -> None:
@@ -64,7 +64,7 @@ def _trust_system_certificates(jdk: Path) -> None:
 
 
 def find_maven() -> Path:
-    return Path(shutil.which("mvn") or _from_conda_forge("maven", "3.9") / "bin/mvn")
+    return Path(shutil.which("mvn") or from_conda_forge("maven", "3.9") / "bin/mvn")
 
 
 def find_postgres(major: int | None) -> Path:
@@ -73,7 +73,7 @@ def find_postgres(major: int | None) -> Path:
         found = _major_version(program)
         if (found == major if major else found >= 15) and (program.parent / "initdb").exists():
             return program.parent
-    return _from_conda_forge("postgresql", str(major or _FETCHED_POSTGRES)) / "bin"
+    return from_conda_forge("postgresql", str(major or _FETCHED_POSTGRES)) / "bin"
 
 
 def _installed_postgres() -> Iterator[Path]:
@@ -94,7 +94,7 @@ def _major_version(program: Path) -> int:
     return int(match[0]) if (match := re.search(r"\d+", output)) else 0
 
 
-def _from_conda_forge(package: str, version: str, finish: Callable[[Path], None] = lambda _: None) -> Path:
+def from_conda_forge(package: str, version: str, finish: Callable[[Path], None] = lambda _: None) -> Path:
     def fetch(folder: Path) -> None:
         log.info("fetching %s %s from conda-forge into %s", package, version, folder)
         try:

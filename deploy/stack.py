@@ -13,9 +13,10 @@ from confluent_kafka import KafkaException
 from ..runtime import Settings
 from ..runtime.lag import lag_by_stage
 from ..schemas import TurnlogError
+from .probes import problem_at
 from .programs import StackError
 from .state import StackState
-from .supervisor import TURNLOG, Supervisor, await_exit, stop_processes
+from .supervisor import TURNLOG, WORKERS, Supervisor, await_exit, stop_processes
 
 
 def is_running(settings: Settings) -> bool:
@@ -81,11 +82,20 @@ def status(settings: Settings) -> dict[str, Any]:
         "lag": None,
         "processes": {name: {"pid": pid} for name, pid in pids.items()},
     }
+    for role in (role for role in WORKERS if pids.get(role)):
+        report["processes"][role] |= {
+            "metrics_url": f"http://127.0.0.1:{state.ports[role]}/metrics",
+            "problem": problem_at("127.0.0.1", state.ports[role], "/readyz"),
+        }
     own_cluster = settings.bootstrap_servers and settings.database_url
-    if own_cluster or (report["running"] and pids.get("kafka", True) and pids.get("postgres", True)):
+    if down := [name for name in ("kafka", "postgres") if report["running"] and not pids.get(name, True)]:
+        report["problem"] = f"{down[0]} is starting again; see {settings.home / 'logs' / down[0]}.log"
+    elif own_cluster or report["running"]:
         try:
             stages = lag_by_stage(settings)
             report |= {"lag": sum(stages.values()), "lag_by_stage": stages}
-        except (TurnlogError, KafkaException, psycopg.OperationalError) as error:
+        except KafkaException as error:
+            report["problem"] = f"Kafka at {report['bootstrap_servers']} cannot be reached: {error.args[0].str()}"
+        except (TurnlogError, psycopg.OperationalError) as error:
             report["problem"] = str(error)
     return report

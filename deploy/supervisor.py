@@ -7,9 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
-from functools import partial
-from http.client import HTTPConnection, HTTPException
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -20,6 +18,7 @@ from ..runtime.migrate import migrate
 from ..schemas.ids import derive_id
 from .kafka_node import kafka_service
 from .postgres_node import database_url, postgres_service
+from .probes import problem_at
 from .programs import StackError
 from .service import Service
 from .state import ProcessId, StackState
@@ -73,7 +72,7 @@ class Supervisor:
 
     def _start(self) -> None:
         given, state = self._settings, self._state
-        state.choose_ports(["kafka", "controller", "postgres", "http"])
+        state.choose_ports(["kafka", "controller", "postgres", "http", *WORKERS])
         state.bootstrap_servers = given.bootstrap_servers or f"127.0.0.1:{state.ports['kafka']}"
         state.http_url = None
         state.runs_kafka = not given.bootstrap_servers
@@ -104,8 +103,18 @@ class Supervisor:
         elif not given.signing_key and not signing_key_file(given).exists():
             new_signing_key(given)
         for role in (role for role in WORKERS if has_store or role != "checkpointer"):
-            is_ready = partial(_answers, host, port) if role == "server" else lambda: True
-            self._add(Service(role, [*TURNLOG, "run", role], is_ready, options={"env": environment}))
+            is_ready = (lambda: problem_at(host, port, "/healthz") is None) if role == "server" else lambda: True
+            self._add(
+                Service(
+                    role,
+                    [*TURNLOG, "run", role],
+                    is_ready,
+                    options={
+                        "env": environment
+                        | {"TURNLOG_METRICS_PORT": str(state.ports[role]), "TURNLOG_METRICS_HOST": "127.0.0.1"}
+                    },
+                )
+            )
         self._await_ready()
 
     def _add(self, service: Service) -> None:
@@ -154,13 +163,6 @@ class Supervisor:
 
     def _save(self) -> None:
         self._state.write(self._settings.stack_file)
-
-
-def _answers(host: str, port: int) -> bool:
-    with suppress(OSError, HTTPException), closing(HTTPConnection(host, port, timeout=1)) as connection:
-        connection.request("GET", "/healthz")
-        return connection.getresponse().status == 200
-    return False
 
 
 def _interrupt(*_: object) -> None:

@@ -25,7 +25,7 @@ def repair(settings: Settings) -> Iterator[str]:
     again from the start: those that Postgres has are duplicates, and the others get the next numbers.
     """
     admin = kafka.admin(settings)
-    _require_no_workers(admin, settings)
+    require_no_workers(admin, settings)
     with connect(settings) as connection, connection.transaction():
         replaced = adopt_topics(connection, settings)
         yield from (f"{name} is a new topic" for name in replaced)
@@ -48,11 +48,11 @@ def repair(settings: Settings) -> Iterator[str]:
             inputs = [Partition(settings.events_topic, number) for number in again]
             _commit(admin, group_of(settings, "stamper"), {at: first[at] for at in inputs})
             yield f"partitions {again} will be stamped again from the oldest event that Kafka has"
-    _rebuild_projections(admin, settings)
+    rebuild_projections(admin, settings)
     yield "the projections will be rebuilt from Postgres"
 
 
-def _require_no_workers(admin: AdminClient, settings: Settings) -> None:
+def require_no_workers(admin: AdminClient, settings: Settings) -> None:
     deadline = time.monotonic() + _SESSIONS_END_S
     while True:
         groups = admin.describe_consumer_groups(
@@ -82,7 +82,7 @@ def _commit(admin: AdminClient, group: str, offsets: dict[Partition, int]) -> No
             raise TurnlogError(f"Kafka refuses to move {group}: {each.error.str()}")
 
 
-def _rebuild_projections(admin: AdminClient, settings: Settings) -> None:
+def rebuild_projections(admin: AdminClient, settings: Settings) -> None:
     """Their topics may hold state from rows that are gone, so they start empty."""
     with connect(settings) as connection, connection.transaction():
         names = list(generations.registrations(connection))

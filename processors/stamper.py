@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from confluent_kafka import KafkaException, Message, TopicPartition, murmur2
 
-from ..runtime import Settings, kafka, queries
+from ..runtime import Settings, kafka, metrics, queries
 from ..runtime.continuity import decode_or_stop, require_continuity
 from ..runtime.kafka import Partition
 from ..runtime.loop import Assignment, Batch, StaleStateError
@@ -94,12 +94,37 @@ class Stamper:
         stampings = {number: self._stamp(number, work, outgoing) for number, work in works.items()}
         offsets = [partition.at(batch.next_offset) for partition, batch in batches.items()]
         written = self._transactions.commit(outgoing, offsets, self._group_metadata)
+        self._count(batches, works, stampings, outgoing)
         for number, stamping in stampings.items():
             if offsets_written := written.get(Partition(self._settings.stamped_topic, number)):
                 overlay = self._overlays[number]
                 if offsets_written.start < overlay.end_offset:
                     raise StaleStateError(f"partition {number} of the stamped topic has lost records")
                 overlay.add(stamping.heads, stamping.added, offsets_written.stop)
+
+    def _count(
+        self,
+        batches: Mapping[Partition, Batch],
+        works: dict[int, _Work],
+        stampings: dict[int, Stamping],
+        outgoing: Outgoing,
+    ) -> None:
+        received = [message for batch in batches.values() for message in batch.records]
+        metrics.count("in", len(received), sum(map(len, received)))
+        for outcome, topic in (
+            ("stamped", self._settings.stamped_topic),
+            ("dead_lettered", self._settings.dead_letters_topic),
+        ):
+            values = [value for at, records in outgoing.items() if at.topic == topic for _, value in records]
+            metrics.count(outcome, len(values), sum(map(len, values)))
+        resent = [
+            message
+            for number, stamping in stampings.items()
+            if len(stamping.added) < len(stamping.verdicts)
+            for verdict, message in zip(stamping.verdicts, works[number].messages, strict=True)
+            if verdict == "duplicate"
+        ]
+        metrics.count("duplicate", len(resent), sum(map(len, resent)))
 
     def _sort(self, number: int, batch: Batch, outgoing: Outgoing) -> _Work:
         """Keep the valid events of this partition's chats; forward or reject the other records."""

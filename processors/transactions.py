@@ -7,9 +7,10 @@ from typing import Any
 
 from confluent_kafka import KafkaError, Message, Producer, TopicPartition
 
-from ..runtime import Settings, kafka
+from ..runtime import Settings, kafka, metrics
 from ..runtime.kafka import Partition
 from ..runtime.loop import StaleStateError
+from ..runtime.registry import registry_of
 
 # A dead stamper's partitions wait this long, so it is no longer than the session timeout.
 _TRANSACTION_TIMEOUT_MS = 6000
@@ -43,6 +44,10 @@ class Transactions:
     def commit(self, outgoing: Outgoing, offsets: list[TopicPartition], group_metadata: Any) -> dict[Partition, range]:
         """Return the offsets that each partition's records were given."""
         assert self._producer is not None, "settle() comes first"
+        if registry := registry_of(self._settings):
+            outgoing = {
+                at: [(key, registry.framed(at.topic, value)) for key, value in each] for at, each in outgoing.items()
+            }
         self._settled = False
         # librdkafka's send_offsets_to_transaction can ignore its timeout after a broker restarts
         # (confluentinc/librdkafka#5456). So it runs on a thread that can be left behind, to be fenced.
@@ -50,7 +55,8 @@ class Transactions:
         arguments = (outcome, self._producer, outgoing, offsets, group_metadata)
         threading.Thread(target=_transact, args=arguments, daemon=True).start()
         try:
-            written = outcome.result(kafka.TIMEOUT_S)
+            with metrics.COMMIT.labels("stamper").time():
+                written = outcome.result(kafka.TIMEOUT_S)
         except TimeoutError:
             raise StaleStateError(f"a transaction did not end within {kafka.TIMEOUT_S} s") from None
         self._settled = True

@@ -49,7 +49,7 @@ class Delivery:
         self._changed = threading.Condition(self._lock)
         self._queue: deque[Outgoing] = deque()
         self._queued_bytes = 0
-        self._written = self._confirmed = self._reported = self._spooled = 0
+        self._written = self._confirmed = self._reported = self._spooled = self._lost = 0
         self._failed: deque[DeliveryError] = deque(maxlen=_MAX_REMEMBERED_FAILURES)
         self._waiters: deque[tuple[int, Future[bool]]] = deque()
         self._spool_problem: str | None = None
@@ -76,6 +76,10 @@ class Delivery:
             self._report([item], reason, spooled=False)
         elif waiting % _YIELD_EVERY == 0:
             time.sleep(_YIELD_S)
+
+    def counts(self) -> tuple[int, int, int, int]:
+        """Events written, delivered, lost, and in memory only."""
+        return self._written, self._confirmed, self._lost, len(self._queue)
 
     def when_safe(self) -> Future[bool]:
         """Ends when everything written so far is delivered (True), or else spooled or lost (False)."""
@@ -237,6 +241,7 @@ class Delivery:
             error = DeliveryError(each.event_id, reason, spooled)
             if not spooled:
                 self._failed.append(error)
+                self._lost += 1
             try:
                 if self._on_error:
                     self._on_error(error)

@@ -9,6 +9,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from ..runtime import Settings, kafka
 from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
+from ..runtime.registry import RegistryUnavailableError, registry_of
 from ..schemas import Event, InvalidEventError
 from ..schemas.codec import EVENTS
 from ..schemas.event import record_key
@@ -47,6 +48,7 @@ class Sender:
         """The latest reason why a chunk has not got through."""
         self._settings = settings.override(kafka=_RETRIES | dict(settings.kafka))
         self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
+        self._registry = registry_of(settings)
         self._refused, self._is_new = False, True
         self._producer = self._new_producer()
 
@@ -70,7 +72,9 @@ class Sender:
         """True once Kafka has confirmed all of it. Otherwise all of it must be sent again."""
         try:
             records = [self._offloaded(each.record) if each.is_large else each.record for each in chunk]
-        except StoreUnavailableError as error:
+            if self._registry:
+                records = [self._registry.framed(self._settings.events_topic, record) for record in records]
+        except (StoreUnavailableError, RegistryUnavailableError) as error:
             self.problem = str(error)
             return False
         topic, produce, self._refused = self._settings.events_topic, self._producer.produce, False

@@ -5,11 +5,11 @@ import ctypes
 import inspect
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import wraps
-from typing import Any, Required, Self, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Required, Self, TypedDict, TypeVar, Unpack, cast
 
 from ..runtime import Settings
 from ..schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
@@ -23,6 +23,10 @@ from . import teardown
 from .delivery import Delivery
 from .results import DeliveryError, FlushResult
 from .scrubbing import Scrub, scrubbed
+from .spool import size_bytes
+
+if TYPE_CHECKING:
+    from prometheus_client.core import Metric
 
 DEFAULT_TIMEOUT_S = 10.0
 
@@ -186,6 +190,13 @@ class EventLogWriter(Writer):
         teardown.open_writers.discard(self)  # only now: SIGTERM may come while it closes
         self._delivery = None
         return result
+
+    def collect(self) -> Iterable["Metric"]:
+        """This makes the writer a Prometheus collector: `registry.register(writer)`."""
+        from ..runtime.metrics import writer_metrics  # an application without Prometheus need not import it
+
+        counts = self._delivery.counts() if self._delivery else (0, 0, 0, 0)
+        return writer_metrics(*counts, size_bytes(self._settings.spool_folder()))
 
     def forget_parent(self) -> None:
         """After a fork. The parent delivers what was queued; its Kafka client has no threads here."""

@@ -17,6 +17,7 @@ from .usage import Tokens
 
 # OpenTelemetry's names that genai-prices lacks, or takes for another provider's.
 _PROVIDERS = {"gcp.gen_ai": "google", "azure.ai.inference": "azure", "azure.ai.openai": "azure", "x_ai": "x-ai"}
+_MAX_LISTINGS = 10_000
 _EXAMPLE = '{"model": "m", "input_mtok": 0.15, "output_mtok": 0.6, "start_date": "2026-07-01"}'
 
 
@@ -126,6 +127,8 @@ class PriceBook:
         if not model:
             return Quote(None, "the call names no model")
         if (listing := self._listings.get((provider, model))) is None:
+            if len(self._listings) > _MAX_LISTINGS:  # a worker keeps its book for ever
+                self._listings.clear()
             listing = self._listings[provider, model] = self._look_up(provider, model)
         tariff = next((each for start, each in listing.own if start <= moment.date()), None) or self._listed(
             listing, moment

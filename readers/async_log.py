@@ -82,7 +82,7 @@ class AsyncEventLog:
     close = _awaited(EventLog.close)
 
     async def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        poll = self._log._poll_event(chat_id, event_id)
+        poll = self._log._poll_event(chat_id, event_id, timeout)
         async with aclosing(follow_async(self._log._wakeups, poll, timeout)) as rows:
             return await anext(rows)
 

@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
 from itertools import chain
-from os import PathLike
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..projections import FoldResult, Projection, SessionState, fold, hydrate_from_events, run_state
 from ..projections.cost import Report, build_report
 from ..projections.loading import find_projection
+from ..projections.price_file import PriceFile, price_book
 from ..projections.runs import SUB_RUN_TYPES, UNKNOWN
 from ..projections.session import SESSION_PROJECTIONS
 from ..projections.step_detail import step_detail
@@ -21,11 +20,6 @@ from ..schemas.dead_letter import DeadLetter
 from ..schemas.event import is_id
 from ..schemas.run_events import MODEL_RESPONDED, PAYLOAD_TYPES, STATUS_AFTER
 from ..schemas.spans import SPAN
-
-if TYPE_CHECKING:
-    from ..projections.prices import PriceBook
-
-PriceFile = str | PathLike[str] | None
 
 
 class EventRejectedError(TurnlogError):
@@ -105,14 +99,3 @@ class ChatReader(ABC):
 
     def projection(self, projection: Projection | str) -> Projection:
         return find_projection(projection, self.settings.projections) if isinstance(projection, str) else projection
-
-
-def price_book(file: PriceFile) -> "PriceBook":
-    from ..projections.prices import PriceBook, PriceFileError, parse_price_file  # genai-prices is slow to import
-
-    try:
-        return PriceBook(parse_price_file(Path(file).expanduser().read_text("utf-8-sig")) if file else ())
-    except UnicodeDecodeError:
-        raise PriceFileError(f"the price file {file} is not UTF-8; save it as UTF-8") from None
-    except (PriceFileError, OSError) as error:
-        raise PriceFileError(f"the price file {file}: {error}") from None

@@ -6,13 +6,13 @@ from datetime import datetime
 from itertools import chain
 
 from ..projections.cost import CostRow, Dimension, group_costs
+from ..projections.price_file import PriceFile, price_book
 from ..projections.traces import without_repeats
 from ..runtime import Settings
 from ..runtime.postgres import Database
 from ..schemas import Row
 from ..schemas.run_events import MODEL_RESPONDED
 from ..schemas.spans import SPAN
-from .chats import PriceFile, price_book
 from .selection import Filters, Selection
 
 Costs = dict[tuple[str, ...], CostRow]

@@ -11,10 +11,12 @@ from typing import Any, Protocol
 import psycopg
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from . import kafka
+from . import kafka, metrics
 from .artifacts import StoreUnavailableError
+from .health import HEALTH
 from .kafka import Partition
 from .postgres import DatabaseUnavailableError, NotMigratedError
+from .registry import RegistryUnavailableError
 from .settings import Settings
 
 _BATCH_RECORDS = 10_000
@@ -48,6 +50,7 @@ _RECOVERABLE = (
     DatabaseUnavailableError,
     NotMigratedError,
     StoreUnavailableError,
+    RegistryUnavailableError,
 )
 
 
@@ -120,7 +123,9 @@ class BatchLoop:
         self._group_metadata: Any = None
         self._positions: dict[Partition, int] = {}
         self._reading: set[Partition] = set()
-        self._stopped: set[int] = set()
+        self._stopped: dict[int, str] = {}
+        self._is_member = False
+        metrics.ABORTS.labels(step.name)
         self._stale = False
         self._check_at = self._retry_stopped_at = 0.0
 
@@ -129,15 +134,23 @@ class BatchLoop:
             while not stop.is_set():
                 try:
                     self._turn()
+                    self._beat(None)
                 except PartitionStoppedError as error:
                     self._stop_partition(error)
                 except _RECOVERABLE as error:
                     log.warning("%s starts again from its last commit: %s", self._step.name, error)
+                    metrics.ABORTS.labels(self._step.name).inc()
+                    self._beat(str(error))
                     self._stale = True
                     stop.wait(_BACKOFF_S)
         finally:
             self._step.close()
             self._consumer.close()
+
+    def _beat(self, error: str | None) -> None:
+        metrics.STOPPED_PARTITIONS.labels(self._step.name).set(len(self._stopped))
+        stop = next((f"partition {number} is stopped: {reason}" for number, reason in self._stopped.items()), None)
+        HEALTH.beat(self._step.name, error or stop or (None if self._is_member else "it is joining its group in Kafka"))
 
     def _turn(self) -> None:
         if self._subscribed != self._step.topics:
@@ -150,7 +163,8 @@ class BatchLoop:
         if self._stale:
             self._recover()  # which reads these messages again
         elif batches := split_into_batches(messages, {each: self._positions[each] for each in self._reading}):
-            self._step.process(batches)
+            with metrics.BATCH.labels(self._step.name).time():
+                self._step.process(batches)
             self._positions |= {partition: batch.next_offset for partition, batch in batches.items()}
         if time.monotonic() >= self._check_at:
             self._read(self._positions.keys() - set(self._step.check(self._positions)))
@@ -170,6 +184,7 @@ class BatchLoop:
         self._positions = {}
         if partitions := [partition for partition in self._owned if partition.number not in self._stopped]:
             self._positions = self._step.recover(Assignment(partitions, self._consumer, self._group_metadata))
+            metrics.RECOVERIES.labels(self._step.name).inc()
             log.info("%s reads %d partitions", self._step.name, len(self._positions))
         self._stale = False
         self._check_at = 0
@@ -182,16 +197,17 @@ class BatchLoop:
 
     def _stop_partition(self, error: PartitionStoppedError) -> None:
         log.error("%s stopped partition %d: %s", self._step.name, error.number, error)
-        self._stopped.add(error.number)
+        self._stopped[error.number] = str(error)
         self._retry_stopped_at = time.monotonic() + _RETRY_STOPPED_AFTER_S
         self._stale = True
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._owned = [Partition(partition.topic, partition.partition) for partition in partitions]
-        self._group_metadata = consumer.consumer_group_metadata()
+        self._group_metadata, self._is_member = consumer.consumer_group_metadata(), True
         self._stale = True
         consumer.assign([])  # until the step has said where to start
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._owned, self._reading, self._stopped = [], set(), set()
+        self._owned, self._reading, self._stopped = [], set(), {}
+        self._is_member = False
         self._stale = True

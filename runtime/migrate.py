@@ -94,7 +94,8 @@ def _set_up_topics(connection: Connection, settings: Settings, names: list[str],
     if missing := [name for name in names if name not in topics]:
         topics |= _create_topics(client, settings, missing, partitions, policy)
     for name in names:
-        _check_topic(client, topics[name], partitions, policy["cleanup.policy"])
+        if name not in missing:  # a new one is right, and not every broker knows it yet
+            _check_topic(client, topics[name], partitions, policy["cleanup.policy"])
         if name not in recorded:
             _record(
                 connection, topics[name], flushed_by_sink=name not in (settings.events_topic, settings.cursors_topic)
@@ -110,7 +111,8 @@ def adopt_topics(connection: Connection, settings: Settings) -> list[str]:
         found |= _create_topics(client, settings, missing, partitions, _LOG)
     new = [name for name in names if replaced(recorded[name], found[name])]
     for name in new:
-        _check_topic(client, found[name], partitions, _LOG["cleanup.policy"])
+        if name not in missing:
+            _check_topic(client, found[name], partitions, _LOG["cleanup.policy"])
         connection.execute("UPDATE turnlog_topics SET topic_id = %s WHERE name = %s", [found[name].topic_id, name])
     return new
 

@@ -29,6 +29,9 @@ _VARIABLES = {
     "http_host": str,
     "http_port": int,
     "rate_limit": int,
+    "metrics_host": str,
+    "metrics_port": int,
+    "schema_registry_url": str,
 }
 
 
@@ -37,7 +40,7 @@ class SettingsError(TurnlogError):
 
 
 def default_home() -> Path:
-    return Path(os.environ.get("TURNLOG_HOME") or "~/.turnlog").expanduser().absolute()
+    return Path(os.environ.get("TURNLOG_HOME", "").strip() or "~/.turnlog").expanduser().absolute()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +61,9 @@ class Settings:
     public_keys: str | None = None
     http_host: str = "127.0.0.1"
     http_port: int = 8080
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = None
+    schema_registry_url: str | None = field(default=None, repr=False)
     rate_limit: int = 50_000
     """Events a second, for each tenant at each server."""
     projections: Sequence[str] = ()
@@ -72,7 +78,7 @@ class Settings:
     def load(cls, **arguments: Any) -> Self:
         """The arguments, over the environment."""
         kafka = {
-            name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value
+            name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value.rstrip("\r\n")
             for name, value in os.environ.items()
             if name.startswith(_KAFKA_PREFIX) and value
         }

@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import FastAPI, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..runtime import Settings
+from ..runtime import Settings, metrics
 from . import admin, events_in, inspector, reads, streams, traces_in
 from .callers import Parts
 from .errors import handle_errors, json_response
@@ -36,6 +36,7 @@ class _Edge:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
+                metrics.RESPONSES.labels(message["status"]).inc()
                 given = dict(message["headers"])
                 message["headers"] = [*message["headers"], *(each for each in _HEADERS if each[0] not in given)]
             await send(message)

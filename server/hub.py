@@ -14,6 +14,7 @@ from itertools import starmap
 from operator import attrgetter
 
 from ..runtime import Settings
+from ..runtime.health import HEALTH
 from ..runtime.queries import ROW_COLUMNS, columns_of
 from ..runtime.wakeups import Wakeups
 from ..schemas import Row, TurnlogError
@@ -99,6 +100,7 @@ class Hub:
         while True:
             await self._due.wait()
             self._due.clear()
+            HEALTH.beat("server", "it is stopping" if self.is_closed else None)
             try:
                 await self._round()
             except TurnlogError as error:  # the next wake-up tries again

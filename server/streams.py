@@ -12,6 +12,7 @@ from fastapi.responses import StreamingResponse
 from starlette.types import Message, Send
 
 from ..readers.entities import Watch
+from ..runtime import metrics
 from ..runtime.queries import PAGE_ROWS
 from ..schemas import Row, TurnlogError
 from ..schemas.event import check_id
@@ -27,6 +28,8 @@ _HEARTBEAT_S = 15
 _WRITE_BYTES = 64 * 1024
 # Neither ends in a blank line. One would make a client that has had no event on this connection forget its last id.
 _OPENING, _HEARTBEAT = "retry: 1000\n", ": idle\n"
+
+_SUBSCRIBERS = metrics.SUBSCRIBERS.labels("server")
 
 router = APIRouter(tags=["streams"])
 
@@ -96,6 +99,7 @@ def _respond(caller: Caller, chat_id: str, after: int, frames: Frames) -> EventS
 
 async def _follow(caller: Caller, subscriber: Subscriber, frames: Frames) -> AsyncGenerator[str, None]:
     caller.tenant.streams += 1
+    _SUBSCRIBERS.inc()
     try:
         yield _OPENING
         sent_at = time.monotonic()
@@ -112,6 +116,7 @@ async def _follow(caller: Caller, subscriber: Subscriber, frames: Frames) -> Asy
         yield f": {type(error).__name__}\n"
     finally:
         caller.tenant.streams -= 1
+        _SUBSCRIBERS.dec()
 
 
 async def _next_rows(caller: Caller, subscriber: Subscriber) -> list[Row]:

@@ -8,10 +8,11 @@ from types import FrameType
 
 import uvicorn
 
-from ..runtime import Settings
+from ..runtime import Settings, metrics
 from ..runtime.settings import SettingsError
 from .app import create_app
 from .hub import Hub
+from .lag_collector import LagCollector
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ def run_server(settings: Settings) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
     sys.setswitchinterval(0.0005)  # a thread that parses a large body must not keep the event loop waiting
+    metrics.REGISTRY.register(LagCollector(settings))
     hub = Hub(settings)
     # Idle connections outlive the minute after which load balancers close theirs.
     options = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 8, "access_log": False, "server_header": False}
@@ -44,5 +46,5 @@ def run_server(settings: Settings) -> None:
         listener = socket.create_server(address, family=family, backlog=4096)
     except (OSError, OverflowError) as error:
         raise SettingsError(f"cannot listen on {address[0]} port {address[1]} ({error}); pass another --port") from None
-    log.info("server listens on http://%s:%d", *listener.getsockname()[:2])
+    log.info("server listens on http://%s:%d for events and readers", *listener.getsockname()[:2])
     server.run([listener])

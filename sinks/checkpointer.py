@@ -3,17 +3,19 @@
 import logging
 import time
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from confluent_kafka import Message
 
-from ..runtime import Settings, kafka
+from ..runtime import Settings, kafka, metrics
 from ..runtime.checkpoints import CheckpointStore, public_keys, series_name, signing_key
 from ..runtime.continuity import decode_or_stop
 from ..runtime.kafka import Partition
 from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError
 from ..runtime.postgres import NotMigratedError
 from ..runtime.settings import SettingsError
+from ..schemas import TurnlogError
 from ..schemas.checkpoint import CheckpointError, Details, Leaf, seal
 from ..schemas.codec import ROWS
 from ..schemas.removal import TOMBSTONES
@@ -36,6 +38,7 @@ class _Series:
     tombstones: list[Leaf] = field(default_factory=list)
     """Each is anchored itself, and at once, since it is what tells an erasure from a deletion."""
     due_at: float = 0
+    waiting_since: float | None = None
 
 
 class Checkpointer:
@@ -51,7 +54,7 @@ class Checkpointer:
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
         """The last checkpoint is the only record of how far it has read."""
-        self._series = {}
+        earlier, self._series = self._series, {}
         if not (topic := kafka.describe_topics(self._admin, self.topics).get(self.topics[0])):
             raise NotMigratedError
         self._topic_id = topic.topic_id
@@ -59,6 +62,8 @@ class Checkpointer:
         for partition in assignment.partitions:
             name = series_name(self._settings.topic_prefix, partition.number, topic.partitions)
             self._series[partition] = self._resume(name, partition, range(first[partition], end[partition] + 1))
+            if partition in earlier:  # a store that keeps refusing must show as a rising age
+                self._series[partition].waiting_since = earlier[partition].waiting_since
         return {partition: series.next_offset for partition, series in self._series.items()}
 
     def _resume(self, name: str, partition: Partition, held: range) -> _Series:
@@ -84,14 +89,19 @@ class Checkpointer:
             for message in batch.records:
                 if _IN_EVERY_TOMBSTONE in (message.value() or b"") and (found := _leaf_of(message))[1]:
                     series.tombstones.append(found[0])
-            series.next_offset = batch.next_offset
+            series.next_offset, series.waiting_since = batch.next_offset, series.waiting_since or time.monotonic()
 
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
+        metrics.CHECKPOINT_AGE.labels(self.name).set(self._age_s())
         for series in self._series.values():
             is_due = time.monotonic() >= series.due_at or series.tombstones or len(series.heads) >= _MAX_LEAVES
             if is_due and series.next_offset > series.first_offset:
                 self._write(series)
         return ()
+
+    def _age_s(self) -> float:
+        now = time.monotonic()
+        return max((now - (series.waiting_since or now) for series in self._series.values()), default=0)
 
     def _write(self, series: _Series) -> None:
         leaves = {leaf.offset: leaf for leaf in (*series.tombstones, *series.heads.values()) if leaf.chat_id}
@@ -104,9 +114,13 @@ class Checkpointer:
             raise StaleStateError(f"another checkpointer has continued {series.name}") from None
         series.number, series.previous, series.first_offset = series.number + 1, digest, series.next_offset
         series.heads, series.tombstones, series.due_at = {}, [], time.monotonic() + _EVERY_S
+        series.waiting_since = None
 
     def close(self) -> None:
-        pass
+        with suppress(TurnlogError, StaleStateError):  # the next owner signs those rows
+            for series in self._series.values():
+                if series.next_offset > series.first_offset:
+                    self._write(series)
 
 
 def _leaf_of(message: Message) -> tuple[Leaf, bool]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import psycopg
 from confluent_kafka import Message
 
-from ..runtime import Settings, kafka, queries
+from ..runtime import Settings, kafka, metrics, queries
 from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
 from ..runtime.continuity import require_continuity
 from ..runtime.kafka import Partition
@@ -15,6 +15,7 @@ from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateE
 from ..runtime.postgres import ROWS_CHANNEL, Database
 from .removals import clean_artifacts
 from .tables import Writer, write_dead_letters, write_entities, write_rows
+from .usage import Usage
 
 # Compare-and-set: a zombie, or a batch that is delivered again, finds the offset moved and writes nothing.
 _ADVANCE = """
@@ -39,12 +40,15 @@ class PostgresSink:
     name = "sink"
 
     def __init__(self, settings: Settings) -> None:
-        self._writers = {settings.stamped_topic: write_rows, settings.dead_letters_topic: write_dead_letters}
+        self._writers: dict[str, Writer] = {
+            settings.stamped_topic: write_rows,
+            settings.dead_letters_topic: write_dead_letters,
+        }
         self.topics = sorted(self._writers)
         self._database = Database(settings)
         self._admin = kafka.admin(settings)
         self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
-        self._clean_at = 0.0
+        self._clean_at, self._usage = 0.0, Usage(settings)
         self._recorded: dict[str, kafka.Topic] = {}
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
@@ -80,7 +84,8 @@ class PostgresSink:
             )
             for partition, batch in batches.items()
         ]
-        with connection.transaction():
+        rows = []
+        with metrics.COMMIT.labels(self.name).time(), connection.transaction():
             connection.execute("SET LOCAL application_name = 'turnlog sink'; SET LOCAL lock_timeout = '2s'")
             if connection.execute(_ADVANCE, queries.columns_of(moves)).rowcount != len(moves):
                 raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
@@ -90,9 +95,11 @@ class PostgresSink:
                     records.setdefault(self._writers.get(partition.topic, write_entities), []).extend(batch.records)
             # Rows first: a tombstone takes alone the lock that the others then share.
             for write in sorted(records, key=lambda write: write is not write_rows):
-                write(connection, records[write])
+                rows += write(connection, records[write]) or []
             if records.keys() - {write_entities}:
                 connection.execute(f"NOTIFY {ROWS_CHANNEL}")
+        metrics.count("stored", len(rows), sum(map(len, records.get(write_rows, ()))))
+        self._usage.note(rows)
 
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
         # An idle sink must notice a restored backup too.

@@ -66,15 +66,16 @@ _DROP_REMOVED = """
     AND (tenant_id, projection, chat_id, key) IN (SELECT tenant_id, projection, chat_id, key FROM arrived)
 """
 
-Writer = Callable[[Connection, list[Message]], None]
+Writer = Callable[[Connection, list[Message]], list[Stamped] | None]
 
 
-def write_rows(connection: Connection, messages: list[Message]) -> None:
+def write_rows(connection: Connection, messages: list[Message]) -> list[Stamped]:
     rows = apply_tombstones(connection, [decode_or_stop(ROWS, message) for message in messages])
     # Most of the optional columns are unset in a whole batch, and then need not be sent.
     names = sorted({name for row in rows for name in row.event.attributes})
     columns = _ROW_COLUMNS | {name: _ATTRIBUTE_COLUMNS[name] for name in names}
     _copy(connection, "harness_event_log", columns, map(_row_values, rows, repeat(names)))
+    return rows
 
 
 def write_dead_letters(connection: Connection, messages: list[Message]) -> None:

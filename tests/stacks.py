@@ -71,3 +71,20 @@ class Deployment:
                 topic or self.settings.events_topic, record, None, partition, lambda e, _: errors.append(e)
             )
         assert (producer.flush(30), errors) == (0, [None] * len(records))
+
+
+class Cluster(Deployment):
+    """A user's own cluster: a database and topics for one test, which starts the workers that it wants."""
+
+    def __init__(self, home, **settings):
+        super().__init__(home, **settings)
+        self.workers = []
+
+    def start(self, role, worker_id=None, **environment):
+        environment.setdefault("TURNLOG_WORKER_ID", worker_id or role)
+        with (self.home / f"{role}.log").open("ab") as output:
+            self.workers.append(self.spawn("run", role, environment=environment, stderr=output))
+        return self.workers[-1]
+
+    def said(self, role):
+        return (self.home / f"{role}.log").read_text()

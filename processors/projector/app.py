@@ -16,11 +16,13 @@ from confluent_kafka import KafkaException
 from faust.types import TP
 
 from ...projections import Projection
-from ...runtime import Settings, generations, kafka
+from ...runtime import Settings, generations, kafka, metrics
+from ...runtime.health import HEALTH
 from ...runtime.kafka import Partition
 from ...runtime.lag import committed_offsets
 from ...runtime.loop import StaleStateError, group_of
 from ...runtime.postgres import DatabaseUnavailableError
+from ...runtime.registry import RegistryUnavailableError
 from ...schemas import Row, TurnlogError
 from ...schemas.codec import ROWS
 from ...schemas.limits import MIB
@@ -121,7 +123,8 @@ class Projector:
                 self._to_rewind.add(partition)
                 return True
             rows = (Row.from_stamped(ROWS.decode(value)) for _, value in fetch.records)
-            self._live.apply(partition, fetch.first_offset, rows)
+            with metrics.BATCH.labels("projector").time():
+                self._live.apply(partition, fetch.first_offset, rows)
             self._positions[partition] = fetch.next_offset
             return True
         return False
@@ -146,6 +149,7 @@ class Projector:
             self._sweeper.forget()
             self._sweeper.plan(self._positions)
             self._generation_id = self.app.consumer_generation_id
+            metrics.RECOVERIES.labels("projector").inc()
             log.info("projector reads %d partitions", len(owned))
         return True
 
@@ -163,6 +167,9 @@ class Projector:
                             reconcile_at = time.monotonic() + _RECONCILE_EVERY_S
                         self._sweeper.plan(self._positions)
                         busy = self._sweeper.step()
+                    HEALTH.beat(
+                        "projector", None if self._is_settled else "it is joining its group, or loading its tables"
+                    )
                 await self._rewind()
                 await self._commit()
                 await asyncio.sleep(0.001 if busy else _UPKEEP_EVERY_S)
@@ -194,10 +201,18 @@ def _try_again_later() -> Iterator[None]:
         yield
     except SinkBehindError:
         pass
-    except (KafkaException, StaleStateError, psycopg.OperationalError, DatabaseUnavailableError) as error:
+    except (
+        KafkaException,
+        StaleStateError,
+        psycopg.OperationalError,
+        DatabaseUnavailableError,
+        RegistryUnavailableError,
+    ) as error:
         if isinstance(error, KafkaException) and error.args[0].fatal():
             raise
         log.warning("the projector will try again: %s", error)
+        metrics.ABORTS.labels("projector").inc()
+        HEALTH.beat("projector", str(error))
 
 
 @contextmanager
@@ -207,5 +222,5 @@ def _exit_on_error() -> Iterator[None]:
         yield
     except Exception as error:
         expected = isinstance(error, KafkaException | TurnlogError)
-        log.error("the projector must start again: %s", error, exc_info=not expected)
+        log.error("the projector must start again: %s", error if expected else "a bug", exc_info=not expected)
         os._exit(1)

@@ -7,6 +7,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from ...runtime import Settings, kafka
 from ...runtime.kafka import Partition
 from ...runtime.ranges import read_ranges
+from ...runtime.registry import registry_of
 from ...schemas.codec import ENTITIES
 from ...schemas.entity import EntityRecord
 from .store import EntityStore
@@ -20,7 +21,7 @@ class Changelogs:
     def __init__(self, settings: Settings, stores: Mapping[str, EntityStore]) -> None:
         """`stores` is by topic."""
         self.stores = stores
-        self._settings = settings
+        self._settings, self._registry = settings, registry_of(settings)
         self._admin = kafka.admin(settings)
         self._producer = kafka.producer(settings, {"message.timeout.ms": _SEND_TIMEOUT_MS})
 
@@ -31,14 +32,18 @@ class Changelogs:
             for topic, entities in records.items()
             if entities
         }
+        records_to_send = [
+            (topic, self._registry.framed(topic, value) if self._registry else value, key)
+            for topic, by_key in values.items()
+            for key, value in by_key.items()
+        ]
         reports: list[tuple[KafkaError | None, Message]] = []
 
         def report(error: KafkaError | None, message: Message) -> None:
             reports.append((error, message))
 
-        for topic, by_key in values.items():
-            for key, value in by_key.items():
-                self._producer.produce(topic, value, key, partition, report)
+        for record in records_to_send:
+            self._producer.produce(*record, partition, report)
         self._producer.flush()
         for error, _ in reports:
             if error:

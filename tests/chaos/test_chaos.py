@@ -14,7 +14,8 @@ from psycopg.conninfo import make_conninfo
 from world import ROLES, WRITERS, World
 
 from turnlog.runtime import kafka
-from turnlog.runtime.lag import lag_by_stage
+from turnlog.runtime.lag import committed_offsets, lag_by_stage
+from turnlog.runtime.loop import group_of
 
 _numbers = itertools.count()
 
@@ -87,12 +88,9 @@ def write_briefly(world, **bugs):
 )
 def test_the_checker_finds_a_bug_made_on_purpose(world, bugs, expected):
     write_briefly(world, **bugs)
-    world.wait(
-        lambda: (
-            " reads " in (world.folder / "projector-b.log").read_text()
-            and lag_by_stage(world.settings)["projector"] < 500
-        )
-    )
+    # So that the projector folds each message in more than one batch.
+    group, topic = group_of(world.settings, "projector"), world.settings.stamped_topic
+    world.wait(lambda: all(committed_offsets(world.admin, group, topic).values()))
     found = "\n".join(world.finish())
     assert [text for text in expected if text not in found] == []
 

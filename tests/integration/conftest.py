@@ -3,7 +3,7 @@ import uuid
 import pytest
 from api import Api, new_key
 from psycopg.conninfo import make_conninfo
-from stacks import Deployment
+from stacks import Cluster, Deployment
 
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
@@ -48,23 +48,6 @@ def http_url(stack):
 def api(stack, http_url, tenant):
     with Api(http_url, new_key(stack, tenant)) as api:
         yield api
-
-
-class Cluster(Deployment):
-    """A user's own cluster: a database and topics for one test, which starts the workers that it wants."""
-
-    def __init__(self, home, **settings):
-        super().__init__(home, **settings)
-        self.workers = []
-
-    def start(self, role, worker_id=None, **environment):
-        environment["TURNLOG_WORKER_ID"] = worker_id or role
-        with (self.home / f"{role}.log").open("ab") as output:
-            self.workers.append(self.spawn("run", role, environment=environment, stderr=output))
-        return self.workers[-1]
-
-    def said(self, role):
-        return (self.home / f"{role}.log").read_text()
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 
+import psutil
 import psycopg
 import pytest
 from api import Api

@@ -1,0 +1,80 @@
+"""Every metric, named and explained. Workers update theirs once for each batch."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+if TYPE_CHECKING:
+    from .lag import Lag
+
+REGISTRY = CollectorRegistry()
+"""The workers'. A host application's own registry is never touched."""
+ProcessCollector(registry=REGISTRY)
+
+_SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
+_MAX_TENANTS = 100
+
+
+def _counter(name: str, meaning: str, *labels: str) -> Counter:
+    return Counter(f"turnlog_{name}", meaning, labels, registry=REGISTRY)
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    return Gauge(f"turnlog_{name}", meaning, labels, registry=REGISTRY)
+
+
+def _histogram(name: str, meaning: str, *labels: str) -> Histogram:
+    return Histogram(f"turnlog_{name}_seconds", meaning, labels, buckets=_SECONDS, registry=REGISTRY)
+
+
+EVENTS = _counter("events", "Events that came in, and were stamped, duplicate, dead_lettered and stored", "outcome")
+BYTES = _counter("bytes", "The size of those events' records", "outcome")
+END_TO_END = _histogram("end_to_end", "From an event's own time to its commit in Postgres; sampled in each batch")
+BATCH = _histogram("batch", "The time for a batch, with its commit", "role")
+COMMIT = _histogram("commit", "The time for the stamper's Kafka transaction, or the sink's in Postgres", "role")
+ABORTS = _counter("aborts", "Errors after which a worker went back to its last commit", "role")
+RECOVERIES = _counter("recoveries", "Times that a worker rebuilt its state, after a rebalance or an abort", "role")
+READY = _gauge("ready", "1 while the worker can do its job", "role")
+STOPPED_PARTITIONS = _gauge("stopped_partitions", "Partitions that wait for the operator", "role")
+CHECKPOINT_AGE = _gauge("checkpoint_age_seconds", "How long the oldest row that is not signed yet has waited", "role")
+SUBSCRIBERS = _gauge("subscribers", "Open live streams", "role")
+RESPONSES = _counter("http_responses", "The server's answers, by status", "status")
+TENANT_EVENTS = _counter("tenant_events", "Rows stored", "tenant")
+TENANT_TOKENS = _counter("tenant_tokens", "Tokens of model calls, input and output", "tenant", "direction")
+TENANT_COST = _counter("tenant_cost_usd", "Their price as they were stored", "tenant")
+
+_tenants: set[str] = set()
+
+
+def tenant_label(tenant_id: str) -> str:
+    """A worker names the first hundred tenants that it meets."""
+    if len(_tenants) < _MAX_TENANTS:
+        _tenants.add(tenant_id)
+    return tenant_id if tenant_id in _tenants else "(other)"
+
+
+def count(outcome: str, events: int, size_bytes: int) -> None:
+    EVENTS.labels(outcome).inc(events)
+    BYTES.labels(outcome).inc(size_bytes)
+
+
+def lag_metrics(lags: dict[str, "Lag"] | None) -> Iterator[Metric]:
+    """A server measures these for each scrape, so that they go on rising while a worker is dead."""
+    yield GaugeMetricFamily("turnlog_lag_known", "1 if Kafka and Postgres both answered", lags is not None)
+    events = GaugeMetricFamily("turnlog_lag_events", "Offsets that a stage has still to process", labels=["stage"])
+    seconds = GaugeMetricFamily("turnlog_lag_seconds", "How long the oldest of them has been known", labels=["stage"])
+    for stage, lag in (lags or {}).items():
+        events.add_metric([stage], lag.events)
+        seconds.add_metric([stage], lag.seconds)
+    yield from (events, seconds)
+
+
+def writer_metrics(written: int, delivered: int, lost: int, queued: int, spool_bytes: int) -> Iterator[Metric]:
+    events = CounterMetricFamily("turnlog_writer_events", "Events written, delivered and lost", labels=["outcome"])
+    for outcome, number in {"written": written, "delivered": delivered, "lost": lost}.items():
+        events.add_metric([outcome], number)
+    yield events
+    yield GaugeMetricFamily("turnlog_writer_queued_events", "Events that are in memory only", queued)
+    yield GaugeMetricFamily("turnlog_writer_spool_bytes", "The size of the spool on this machine's disk", spool_bytes)

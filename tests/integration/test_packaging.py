@@ -1,0 +1,88 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import kubernetes_validate
+import yaml
+from stacks import Deployment
+
+from turnlog.deploy.programs import from_conda_forge
+
+ROOT = Path(__file__).parents[2]
+FILES = ROOT / "deploy/production"
+BIN = Path(sys.executable).parent
+
+
+def run(*command, status=0, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_a_wheel_without_the_extra_writes_reads_is_typed_and_names_the_extra(stack, tenant, tmp_path):
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    run(BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, source)
+    [wheel] = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.split("/")[0].split("-")[0] for name in names} == {"turnlog"}
+    assert {"turnlog/server/inspector/app.js", "turnlog/deploy/kafka/pom.xml"} <= set(names)
+    python = tmp_path / "env/bin/python"
+    run(BIN / "uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "env")
+    run(BIN / "uv", "pip", "install", "--quiet", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)
+
+    (tmp_path / "use.py").write_text(
+        "from turnlog.producers import EventLogWriter\nfrom turnlog.readers import EventLog\n"
+        f"with EventLogWriter({tenant!r}) as writer, EventLog({tenant!r}) as log:\n"
+        "    number: str = log.wait_for('c', writer.write('note', chat_id='c')).sequence_number\n"
+        "    print(number, log.verify('c').ok)\n"
+    )
+    assert run(python, "use.py", cwd=tmp_path, env=stack.environment) == "1 True\n"
+    checked = run(BIN / "mypy", "--strict", "--python-executable", python, "use.py", cwd=tmp_path, status=1)
+    assert 'expression has type "int", variable has type "str"' in checked and "Found 1 error" in checked
+    assert "`server` extra" in run(python.with_name("turnlog"), "up", cwd=tmp_path, status=1)
+
+
+def test_bash_completes_the_commands(tmp_path):
+    script = Deployment(tmp_path).run("completion", "bash").stdout
+    ask = (
+        'COMP_WORDS=(turnlog ver); COMP_CWORD=1; $(complete -p turnlog | grep -o "_shtab\\w*"); echo "${COMPREPLY[@]}"'
+    )
+    assert run("bash", "-c", f"{script}\n{ask}").strip() == "verify"
+
+
+def test_compose_is_valid_and_has_no_default_password():
+    [compose, *_] = from_conda_forge("docker-compose", "5").rglob("docker-compose")
+    command, passwords = (
+        [compose, "--file", FILES / "compose.yaml", "config", "--format", "json"],
+        ("POSTGRES_PASSWORD", "GRAFANA_PASSWORD"),
+    )
+    for name in passwords:
+        assert f"set {name}" in run(
+            *command, status=1, env=os.environ | dict.fromkeys(passwords, "chosen") | {name: ""}
+        )
+    services = json.loads(run(*command, env=os.environ | dict.fromkeys(passwords, "chosen")))["services"]
+    assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
+    signers = {name for name, each in services.items() if any(v["source"] == "signing" for v in each["volumes"])}
+    assert signers == {"set-up", "checkpointer"}
+
+
+def test_the_kubernetes_manifests_fit_its_schemas_and_every_worker_has_probes():
+    built = list(
+        yaml.safe_load_all(run(from_conda_forge("kustomize", "5") / "bin/kustomize", "build", FILES / "kubernetes"))
+    )
+    for manifest in (each for each in built if each["kind"] != "ScaledObject"):
+        kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
+    workers = {
+        each["metadata"]["name"]: each["spec"]["template"]["spec"]["containers"]
+        for each in built
+        if each["kind"] == "Deployment"
+    }
+    assert len(workers) == 5
+    assert all(
+        {"args", "image", "livenessProbe", "readinessProbe"} <= container.keys() for [container] in workers.values()
+    )
+    assert {each["spec"]["scaleTargetRef"]["name"] for each in built if each["kind"] == "ScaledObject"} < workers.keys()

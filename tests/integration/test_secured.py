@@ -1,0 +1,149 @@
+"""Every client against a broker with TLS, SASL and the documented ACLs, and every worker with its least rights."""
+
+import subprocess
+import uuid
+from contextlib import closing
+
+import pytest
+from api import Api, delta, new_key
+from confluent_kafka.admin import AclBinding, AdminClient
+from psycopg.conninfo import make_conninfo
+from stacks import Cluster, eventually
+
+from turnlog.deploy.kafka_node import kafka_service
+from turnlog.deploy.state import StackState
+from turnlog.producers import EventLogWriter
+from turnlog.readers import EventLog
+
+# As in docs/tenants.md. A name is a prefix.
+ACLS = {
+    "writer": ["topic write events"],
+    "server": ["topic write events", "topic describe_configs ", "group describe "],
+    "stamper": [
+        *("topic read events", "topic write events", "topic read stamped", "topic write stamped"),
+        *("topic write dead-letters", "group read stamper", "transactional_id write stamper."),
+    ],
+    "sink": ["topic read stamped", "topic read dead-letters", "topic read projections.", "group read sink"],
+    "projector": [
+        "topic read stamped",
+        "topic read project",
+        "topic write project",
+        "topic describe_configs project",
+        "group read projector",
+    ],
+    "checkpointer": ["topic read stamped", "topic write events", "group read checkpointer", "group describe stamper"],
+    "migrate": ["topic all ", "group all "],
+}
+
+
+def start_broker(folder):
+    state = StackState()
+    state.choose_ports(["inner", "controller", "secured"])
+    inner, controller, secured = state.ports.values()
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=kafka -keyout key.pem -out ca.pem"
+    make += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
+    (folder / "broker.pem").write_text((folder / "key.pem").read_text() + (folder / "ca.pem").read_text())
+    module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    users = " ".join(f'user_{name}="password of {name}"' for name in ACLS)
+    properties = f"""
+        listeners=PLAINTEXT://127.0.0.1:{inner},CONTROLLER://127.0.0.1:{controller},SASL_SSL://127.0.0.1:{secured}
+        listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
+        ssl.keystore.type=PEM
+        ssl.keystore.location=../broker.pem
+        sasl.enabled.mechanisms=PLAIN
+        listener.name.sasl_ssl.plain.sasl.jaas.config={module} required {users};
+        authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+        super.users=User:ANONYMOUS
+    """
+    broker = kafka_service(folder / "kafka", inner, controller, properties)
+    broker.start(folder / "kafka.log")
+    return broker, inner, secured
+
+
+@pytest.fixture
+def secured(stack, tmp_path):
+    name = f"secured_{uuid.uuid4().hex[:8]}"
+    stack.sql(f"CREATE DATABASE {name}")
+    broker, inner, port = start_broker(tmp_path)
+    url = make_conninfo(stack.settings.database_address(), dbname=name)
+    cluster = Cluster(
+        tmp_path,
+        bootstrap_servers=f"127.0.0.1:{port}",
+        database_url=url,
+        partitions=2,
+        artifact_url=str(tmp_path / "store"),
+    )
+    try:
+        eventually(broker.is_ready)
+        bindings = [
+            AclBinding(kind, f"turnlog.{prefix}", "prefixed", f"User:{user}", "*", operation, "allow")
+            for user, rights in ACLS.items()
+            for kind, operation, prefix in (right.split(" ") for right in (*rights, "topic describe "))
+        ]
+        admin = AdminClient({"bootstrap.servers": f"127.0.0.1:{inner}"})
+        for created in admin.create_acls(bindings).values():
+            created.result()
+        yield cluster
+    finally:
+        for process in (*cluster.workers, broker.process):
+            process.kill()
+        for file in tmp_path.glob("*.log"):
+            print(file.name, file.read_text()[-3000:], sep="\n")
+
+
+def login(cluster, user, password=None):
+    given = {
+        "security.protocol": "SASL_SSL",
+        "sasl.mechanism": "PLAIN",
+        "ssl.ca.location": str(cluster.home / "ca.pem"),
+    }
+    return given | {"sasl.username": user, "sasl.password": password or f"password of {user}"}
+
+
+def as_variables(settings):
+    return {f"TURNLOG_KAFKA_{name.upper().replace('.', '_')}": value for name, value in settings.items()}
+
+
+def test_the_whole_pipeline_runs_with_the_least_rights(secured):
+    cluster, workers = secured, {}
+    cluster.environment |= as_variables(login(cluster, "migrate"))
+    cluster.run("migrate")
+    cluster.run("checkpoints", "new-key")
+    for role in ("stamper", "sink", "projector", "checkpointer", "server"):
+        user = f"{role}_{uuid.uuid4().hex[:8]}"
+        cluster.sql(f"CREATE ROLE {user} LOGIN PASSWORD 'secret' IN ROLE turnlog_{'api' if role == 'server' else role}")
+        url = make_conninfo(cluster.settings.database_url, user=user, password="secret")
+        workers[role] = cluster.start(
+            role, TURNLOG_DATABASE_URL=url, TURNLOG_HTTP_PORT="0", **as_variables(login(cluster, role))
+        )
+        if role == "checkpointer":
+            as_checkpointer = {"TURNLOG_DATABASE_URL": url, **as_variables(login(cluster, role))}
+
+    with closing(
+        EventLogWriter(settings=cluster.settings.override(kafka=login(cluster, "writer", "wrong"), spool_max_bytes=0))
+    ) as refused:
+        refused.write("note", chat_id="c")
+        assert "authentication" in eventually(lambda: refused.flush(2).problem).lower()
+        refused.close(0)
+    with (
+        EventLogWriter(settings=cluster.settings.override(kafka=login(cluster, "writer"))) as writer,
+        EventLog(settings=cluster.settings) as log,
+    ):
+        log.wait_for("old", writer.write("note", {"text": "large " * 60_000}, chat_id="old"), 60)
+        url = eventually(lambda: cluster.said("server").partition("listens on ")[2].split())[0]
+        with Api(url, new_key(cluster, "default", ["admin"])) as api:
+            api.store("c", delta("hello", id="1"))
+            assert api.post("/v1/events?chat=c&wait=stored", json=delta("conflict", id="1")).status_code == 422
+            eventually(lambda: api.read("/v1/projections/messages")["entities"])
+            assert api.delete("/v1/chats/c").json().keys() >= {"rows", "kafkaForgetsBy"}
+            assert api.read("/v1/chats/c/verification")["anchoredThrough"] == 2
+        cluster.run("tenants", "retention", "1s", "--export-to", cluster.home / "archive")
+        assert cluster.spawn("expire", environment=as_checkpointer).wait() == 0
+        assert log.verify("old").tombstone["reason"] == "expired"
+    cluster.run("projections", "audit")
+    for worker in workers.values():
+        worker.terminate()
+    assert [worker.wait(30) for worker in workers.values()] == [0] * 5
+    said = "".join(map(cluster.said, workers))
+    assert [word for word in ("password of", "secret", "hello", "denied", "uthoriz") if word in said] == []
