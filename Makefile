@@ -2,20 +2,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 
-.PHONY: demo test check types bench chaos install pins chromium
+.PHONY: demo test check types bench chaos install pins chromium promtool
 
 demo: install
 	$(BIN)/turnlog demo
 
 # Most of the time goes into waiting for servers, so two files run at once.
-test: check chromium
+test: check chromium promtool
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+# Two programs that only Debian's packages have. Elsewhere, install them yourself, or their tests are skipped.
 chromium:
 	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
-		{ [ "$$(id -u)" = 0 ] && command -v apt-get && apt-get update -qq && \
-		apt-get install -qq --no-install-recommends chromium >/dev/null; } || \
-		echo "Chromium is not installed, so the inspector's tests will be skipped"
+		{ apt-get update -qq && apt-get install -qq --no-install-recommends chromium >/dev/null; } || \
+		echo "Chromium is missing, and only root can install it"
+
+promtool: install
+	@command -v promtool || test -x build/prometheus/usr/bin/promtool || \
+		{ cd build && { apt-get download -qq prometheus || { apt-get update -qq && apt-get download -qq prometheus; }; } && \
+		dpkg --extract prometheus_*.deb prometheus; } || echo "promtool is missing"
 
 check: types
 	$(BIN)/ruff check .

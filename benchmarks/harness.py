@@ -38,6 +38,8 @@ def fresh_stack(*, workers=False):
         os.environ["TURNLOG_HOME"] = home
         try:
             turnlog("up", "--detach", *([] if workers else ["--no-workers"]), stderr=subprocess.DEVNULL)
+            if not workers:
+                turnlog("checkpoints", "new-key", stderr=subprocess.DEVNULL)
             listed = json.loads(turnlog("status", "--json"))["processes"]
             yield {name: psutil.Process(process["pid"]) for name, process in listed.items()}
         finally:

@@ -104,6 +104,19 @@ def ceiling(servers):
         beside_copy(section, "projections live", servers, "stamper", "sink", "projector")
 
 
+def checkpoints(servers):
+    """The two take turns, so that both meet the same noise."""
+    with Section("the cost of checkpoints") as section:
+        for run in RUNS:
+            for label, roles in {"without": (), "with": ("checkpointer",)}.items():
+                with own_cluster("stamper", "sink", *roles) as cluster:
+                    rows = warm_up(cluster, servers)
+                    cluster.verify(rows + write_through(section, label, cluster, servers, deltas(EVENTS, seed=run)))
+        section.add(
+            "throughput lost, %", 100 - 100 * section.median("with: events/s") / section.median("without: events/s")
+        )
+
+
 def workloads(servers):
     with Section("write to queryable, by workload, projector stopped") as section:
         for name, workload in WORKLOADS.items():
@@ -117,5 +130,5 @@ def workloads(servers):
 
 if __name__ == "__main__":
     with fresh_stack() as servers:
-        for part in sys.argv[1:] or ("ceiling", "workloads"):
+        for part in sys.argv[1:] or ("ceiling", "checkpoints", "workloads"):
             globals()[part](servers)

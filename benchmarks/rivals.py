@@ -45,8 +45,10 @@ def peer(script, count, *arguments):
 
 
 @contextmanager
-def ours(*roles):
-    with own_cluster("stamper", "sink", *roles) as cluster:
+def ours(*roles, stampers=1):
+    with own_cluster("stamper", "sink", *roles) as cluster, ExitStack() as running:
+        for number in range(1, stampers):
+            cluster.processes[f"stamper {number + 1}"] = running.enter_context(worker("stamper"))
         yield cluster, cluster.settings.events_topic, EVENTS.encode
 
 
@@ -74,8 +76,8 @@ def work_off(section, label, side, count, servers):
 
 def throughput(servers):
     with Section("events topic to queryable rows, agent mix") as section:
-        rate = work_off(section, "turnlog", ours(), 200_000, servers)
-        quix = [work_off(section, f"Quix x{n}", peer("quix_app.py", n, "0.5"), 100_000, servers) for n in (1, 2, 3)]
+        rate = max(work_off(section, f"turnlog, {n} stampers", ours(stampers=n), 200_000, servers) for n in (1, 2))
+        quix = [work_off(section, f"Quix x{n}", peer("quix_app.py", n, "0.5"), 100_000, servers) for n in (2, 3)]
         faust = [work_off(section, f"Faust x{n}", peer("faust_app.py", n), 10_000, servers) for n in (1, 2)]
         section.add("ratio to Quix Streams at its best", rate / max(quix))
         section.add("ratio to Faust at its best", rate / max(faust))

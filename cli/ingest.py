@@ -49,6 +49,8 @@ def ingest(arguments: Namespace) -> int:
                 file.progress = progress
                 ingestion.add(io.BufferedReader(file), "stdin" if name == "-" else name, options)
         counts = ingestion.finish()
+    if not counts.stored + counts.duplicates + counts.rejected:
+        note("the input holds no events")
     if counts.without_chat:
         note(f"{count(counts.without_chat, 'event')} named no chat, so no chat shows them; --chat ID gives them one")
     if arguments.json:

@@ -51,6 +51,8 @@ def parse_price_file(text: str) -> list[OwnPrice]:
     try:
         entries = msgspec.json.decode(text, type=list[OwnPrice])
     except msgspec.MsgspecError as error:
+        if "start_date" in str(error):
+            raise PriceFileError(f"{error}; write a date as year-month-day, like 2026-07-01") from None
         raise PriceFileError(f"{error}; it must be a JSON list of entries like {_EXAMPLE}") from None
     seen = set()
     for entry in entries:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import suppress
 from http.server import ThreadingHTTPServer
 
 from prometheus_client import MetricsHandler
@@ -35,6 +36,10 @@ HEALTH = Health()
 class _Handler(MetricsHandler):
     registry = metrics.REGISTRY
     timeout = 30
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # a probe that has given up
+            super().handle()
 
     def do_GET(self) -> None:
         if self.path not in ("/healthz", "/readyz"):

@@ -20,6 +20,7 @@ from ..schemas.limits import MAX_RECORD_BYTES
 from .settings import Settings, SettingsError
 
 TIMEOUT_S = 10
+_ELECTION_S = 3
 
 Client = TypeVar("Client")
 
@@ -156,9 +157,16 @@ def end_offsets(client: AdminClient, partitions: Collection[Partition]) -> dict[
 def _list_offsets(client: AdminClient, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:
     if not partitions:
         return {}
-    futures = client.list_offsets(
-        {TopicPartition(*partition): spec for partition in partitions},
-        isolation_level=IsolationLevel.READ_UNCOMMITTED,
-        request_timeout=TIMEOUT_S,
-    )
-    return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}
+    deadline = time.monotonic() + _ELECTION_S
+    while True:
+        futures = client.list_offsets(
+            {TopicPartition(*partition): spec for partition in partitions},
+            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=TIMEOUT_S,
+        )
+        try:
+            return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}
+        except KafkaException as error:  # a new partition has no leader for a moment
+            if error.args[0].code() != KafkaError.NOT_LEADER_FOR_PARTITION or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)

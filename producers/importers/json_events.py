@@ -1,5 +1,6 @@
 """Events as JSON objects, in camel or snake case."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import tzinfo
@@ -118,6 +119,8 @@ def _set(fields: dict[str, Any], name: str, value: Any) -> None:
         value = as_text(value)
     elif name == "duration_ms" and isinstance(value, msgspec.Raw):
         value = float(bytes(value))
+    elif name == "duration_ms" and isinstance(value, str) and re.fullmatch(r" *[0-9]+(\.[0-9]+)? *", value):
+        value = float(value)
     if fields.setdefault(name, value) != value:
         raise InvalidEventError(f"the record gives {name} twice, with different values")
 

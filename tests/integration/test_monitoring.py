@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -25,12 +26,8 @@ from turnlog.runtime import health, metrics
 FILES = Path(__file__).parents[2] / "deploy/production"
 DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in (FILES / "grafana/dashboards").iterdir()}
 RULES = {rule["alert"]: rule for rule in yaml.safe_load((FILES / "alerts.yml").read_text())["groups"][0]["rules"]}
+PROMTOOL = shutil.which("promtool") or shutil.which("promtool", path=FILES.parents[1] / "build/prometheus/usr/bin")
 CALL = {"model": {"modelId": "gpt-4o"}, "response": {"usage": {"inputTokens": 1_000_000, "outputTokens": 0}}}
-
-
-@pytest.fixture(scope="module")
-def programs():
-    return from_conda_forge("prometheus", "2") / "bin"
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +43,7 @@ def sample(url, name, **labels):
     )
 
 
-def test_every_panel_has_data_in_a_real_prometheus(programs, metrics_urls, api, writer, tmp_path):
+def test_every_panel_has_data_in_a_real_prometheus(metrics_urls, api, writer, tmp_path):
     registry, state = CollectorRegistry(), StackState()
     registry.register(writer)
     host, _ = start_http_server(0, "127.0.0.1", registry)
@@ -58,7 +55,11 @@ def test_every_panel_has_data_in_a_real_prometheus(programs, metrics_urls, api, 
     (tmp_path / "config.yml").write_text(json.dumps(config))
     state.choose_ports(["prometheus"])
     address = f"127.0.0.1:{state.ports['prometheus']}"
-    command = [programs / "prometheus", "--config.file=config.yml", f"--web.listen-address={address}"]
+    command = [
+        from_conda_forge("prometheus", "2") / "bin/prometheus",
+        "--config.file=config.yml",
+        f"--web.listen-address={address}",
+    ]
     empty = {
         target["expr"] for board in DASHBOARDS.values() for panel in board["panels"] for target in panel["targets"]
     }
@@ -145,7 +146,8 @@ CASES = {
 }
 
 
-def test_promtool_shows_each_alert_quiet_and_then_firing(programs, tmp_path):
+@pytest.mark.skipif(not PROMTOOL, reason="promtool is not installed")
+def test_promtool_shows_each_alert_quiet_and_then_firing(tmp_path):
     def case(name):
         series, values, labels = CASES[name]
         firing = {
@@ -162,7 +164,7 @@ def test_promtool_shows_each_alert_quiet_and_then_firing(programs, tmp_path):
         json.dumps({"rule_files": [str(FILES / "alerts.yml")], "tests": list(map(case, RULES))})
     )
     for arguments in (("test", "rules", tmp_path / "tests.yml"), ("check", "config", FILES / "prometheus.yml")):
-        done = subprocess.run([programs / "promtool", *arguments], capture_output=True, text=True)
+        done = subprocess.run([PROMTOOL, *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -180,4 +182,5 @@ def test_grafanas_sdk_knows_every_field_of_a_dashboard(name):
 
     register_default_plugins()
     assert is_kept(DASHBOARDS[name], read_back(DASHBOARDS[name]))
-    assert not is_kept(misspelt := DASHBOARDS[name] | {"titel": "x"}, read_back(misspelt))
+    misspelt = DASHBOARDS[name] | {"titel": "x"}
+    assert not is_kept(misspelt, read_back(misspelt))

@@ -144,7 +144,7 @@ def test_a_zombies_stale_record_is_overtaken_in_the_table_and_the_topic(pipeline
     *earlier, latest = topic_records(pipeline, "messages")
     stale = replace(latest, sequence_number=1, state_json='{"content":"stale"}')
     producer = pipeline.producer()
-    producer.produce(pipeline.settings.projection_topic("messages"), ENTITIES.encode(stale), b"default\0c\0m", HOME)
+    producer.produce(pipeline.settings.projection_topic("messages"), ENTITIES.encode(stale), stale.record_key, HOME)
     assert producer.flush(30) == 0
     assert live_content(pipeline, log) == "ab"
     eventually(lambda: topic_records(pipeline, "messages") == [*earlier, latest, stale, latest])

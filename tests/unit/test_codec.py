@@ -17,6 +17,7 @@ from turnlog.schemas.chain import Stamped
 from turnlog.schemas.codec import DEAD_LETTERS, EVENTS, ROWS, decode_untrusted_event, encode_row, load_schema
 from turnlog.schemas.dead_letter import dead_letter
 from turnlog.schemas.event import check_event
+from turnlog.schemas.event_codec import read_long, write_long
 from turnlog.schemas.times import to_datetime
 
 SCHEMAS = sorted(file.name.removesuffix(".avsc") for file in (files("turnlog.schemas") / "avro").iterdir())
@@ -114,3 +115,26 @@ def test_a_damaged_record_is_refused_or_is_a_storable_event(sample, data):
         decoded = decode_untrusted_event(bytes(record))
         check_event(decoded)
         assert ROWS.decode(encode_row(Stamped(1, b"", b"", decoded), bytes(record))).event == decoded
+
+
+@given(events)
+def test_what_the_avro_package_writes_is_read(sample):
+    stream = io.BytesIO()
+    canonical = avro.schema.parse(reference_schema("event.v1").canonical_form)
+    avro.io.DatumWriter(canonical).write(msgspec.structs.asdict(sample), avro.io.BinaryEncoder(stream))
+    assert EVENTS.decode(EVENTS.header + stream.getvalue()) == sample
+
+
+def test_a_map_in_blocks_with_sizes_is_read():
+    plain = EVENTS.encode(event(attributes={"kind": "a", "domain": "b"}))
+    blocks = plain.replace(b"\x04\x08kind\x02a", b"\x01\x0e\x08kind\x02a\x02")
+    assert blocks != plain
+    assert EVENTS.decode(blocks) == EVENTS.decode(plain)
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 2**22)))
+def test_numbers_are_written_and_read_as_the_avro_package_does(numbers):
+    for number in numbers:
+        avro.io.BinaryEncoder(stream := io.BytesIO()).write_long(number)
+        assert write_long(number) == stream.getvalue()
+        assert read_long(stream.getvalue() + b"\xff\0", 0) == (number, stream.tell())

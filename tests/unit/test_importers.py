@@ -247,3 +247,8 @@ def test_any_spelling_of_a_time_is_read_or_refused(parts):
     events, bad = read(lines({"type": "a", "createdAt": "".join(parts)}), timezone=UTC)
     assert len(events) + len(bad) == 1
     assert all(to_iso(event.created_at_us) for event in events)
+
+
+def test_a_duration_saved_as_text_is_a_number():
+    [(_, found)] = read_events(io.BytesIO(b'{"type": "t", "durationMs": " 12.50"}'), ImportOptions())
+    assert found.attributes == {"duration_ms": "12.5"}
