@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupState,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -143,6 +144,14 @@ def describe_topics(client: AdminClient, names: Collection[str]) -> dict[str, To
         else:
             topics[name] = Topic(name, str(found.topic_id), len(found.partitions))
     return topics
+
+
+def unassigned_topics(client: AdminClient, group: str, topics: set[str]) -> set[str]:
+    """Those that no member of the group reads. None while it rebalances."""
+    found = client.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group].result()
+    if found.state != ConsumerGroupState.STABLE:
+        return set()
+    return topics - {each.topic for member in found.members for each in member.assignment.topic_partitions}
 
 
 def first_offsets(client: AdminClient, partitions: Collection[Partition]) -> dict[Partition, int]:

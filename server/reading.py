@@ -5,7 +5,7 @@ import threading
 import psycopg
 
 from ..readers import EventLog
-from ..runtime import Settings
+from ..runtime import Settings, SettingsError
 from ..runtime.postgres import Connection, Database, fetch
 
 
@@ -16,9 +16,9 @@ class RestrictedDatabase(Database):
         connection = super()._open()
         try:
             connection.execute("SET ROLE turnlog_server; SET statement_timeout = '60s'")
-        except psycopg.Error:
+        except (psycopg.ProgrammingError, psycopg.DataError):
             connection.close()
-            raise
+            raise SettingsError("the server's login must be in the role turnlog_api, which `migrate` creates") from None
         self._tenant_id: str | None = None
         return connection
 

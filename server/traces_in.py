@@ -44,7 +44,7 @@ class _Export(NamedTuple):
 @router.post("/v1/traces", openapi_extra={"requestBody": _BODY})
 async def post_traces(request: Request, caller: Writer) -> Response:
     """An OTLP export request. A trace is a chat."""
-    if (media_type := media_type_of(request)) not in _BODY["content"]:  # type: ignore[operator]
+    if (media_type := media_type_of(request)) not in (PROTOBUF, "application/json"):
         raise HTTPException(415, f"the Content-Type must be {PROTOBUF} or application/json")
     publisher = caller.parts.publisher
 

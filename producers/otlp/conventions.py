@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ...projections.fields import identifier, mapping, text
 from ...schemas.payloads import check_payload
-from .spans import Json, Span
+from .spans import Json, Span, first_of
 
 # In each list, the first attribute that is set counts.
 _SESSION = (
@@ -57,10 +57,6 @@ _MODEL_OPERATIONS = ("chat", "text_completion", "completion", "generate_content"
 _FRAMEWORKS = ("gcp.vertex.agent", "strands-agents", "langchain", "crewai", "litellm", "autogen", "spring_ai")
 
 
-def _first(span: Span, names: tuple[str, ...]) -> Any:
-    return next((value for name in names if (value := span.attributes.get(name)) not in (None, "")), None)
-
-
 def parsed(value: Any) -> Any:
     """Attributes are flat, so objects come as JSON text."""
     if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
@@ -70,7 +66,7 @@ def parsed(value: Any) -> Any:
 
 
 def role_of(span: Span) -> Literal["model", "tool"] | None:
-    operation = str(_first(span, _OPERATION)).lower()
+    operation = str(first_of(span.attributes, *_OPERATION)).lower()
     if operation in ("execute_tool", "tool") or "ai.toolCall.name" in span.attributes:
         return "tool"
     has_answered = operation in _MODEL_OPERATIONS and span.status["code"] != "error"
@@ -78,18 +74,18 @@ def role_of(span: Span) -> Literal["model", "tool"] | None:
 
 
 def session_of(span: Span) -> str | None:
-    return identifier(_first(span, _SESSION)) or identifier(span.resource.get("session.id"))
+    return identifier(first_of(span.attributes, *_SESSION)) or identifier(span.resource.get("session.id"))
 
 
 def model_of(span: Span) -> Json:
-    provider = text(_first(span, _PROVIDER))
+    provider = text(first_of(span.attributes, *_PROVIDER))
     if provider is None or provider.lower() in _FRAMEWORKS:
         provider = text(mapping(parsed(span.attributes.get("metadata"))).get("ls_provider"))
-    return {"provider": provider, "modelId": text(_first(span, _MODEL))}
+    return {"provider": provider, "modelId": text(first_of(span.attributes, *_MODEL))}
 
 
 def usage_of(span: Span) -> Json | None:
-    usage = {name: _count(_first(span, sources)) for name, sources in _USAGE.items()}
+    usage = {name: _count(first_of(span.attributes, *sources)) for name, sources in _USAGE.items()}
     if not any(usage.values()):
         return None
     if all(type(count) is int for count in usage.values()):
@@ -111,8 +107,8 @@ def _count(value: Any) -> Any:
 def tool_call_of(span: Span) -> tuple[str, Any, Any, Any]:
     """Its id, name, arguments and result."""
     return (
-        identifier(_first(span, _TOOL_CALL_ID)) or span.span_id,
-        _first(span, _TOOL_NAME) or span.name,
-        parsed(_first(span, _TOOL_ARGUMENTS)),
-        parsed(_first(span, _TOOL_RESULT)),
+        identifier(first_of(span.attributes, *_TOOL_CALL_ID)) or span.span_id,
+        first_of(span.attributes, *_TOOL_NAME) or span.name,
+        parsed(first_of(span.attributes, *_TOOL_ARGUMENTS)),
+        parsed(first_of(span.attributes, *_TOOL_RESULT)),
     )

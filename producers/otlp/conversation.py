@@ -9,7 +9,7 @@ from ...schemas.ids import derive_id
 from ...schemas.payloads import to_json
 from ...schemas.spans import SPAN_MESSAGE_PREFIX
 from .conventions import parsed
-from .spans import Json, Span
+from .spans import Json, Span, first_of
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant", "developer": "system"}
 _NUMBERED = re.compile(r"(\d{1,6})\.(.+)")
@@ -101,8 +101,8 @@ def _normalised(raw: Json, default_role: str) -> Json:
             case "tool_call" | "tool_use":
                 calls.append(part)
             case "tool_call_response" | "tool_result":
-                role, answered = "tool", answered or _any_of(part, "id", "toolCallId", "tool_use_id")
-                texts.append(_any_of(part, "response", "result", "output", "content"))
+                role, answered = "tool", answered or first_of(part, "id", "toolCallId", "tool_use_id")
+                texts.append(first_of(part, "response", "result", "output", "content"))
     message = {
         "role": _ROLES.get(role, role),
         "content": "\n".join(each if isinstance(each, str) else to_json(each) for each in texts if each),
@@ -114,11 +114,7 @@ def _normalised(raw: Json, default_role: str) -> Json:
 
 def _call(call: Json) -> Json:
     return {
-        "callId": _any_of(call, "id", "toolCallId"),
-        "toolName": _any_of(call, "name", "toolName"),
-        "args": parsed(_any_of(call, "arguments", "args", "input")),
+        "callId": first_of(call, "id", "toolCallId"),
+        "toolName": first_of(call, "name", "toolName"),
+        "args": parsed(first_of(call, "arguments", "args", "input")),
     }
-
-
-def _any_of(holder: Json, *names: str) -> Any:
-    return next((holder[name] for name in names if name in holder), None)

@@ -74,14 +74,14 @@ def _span(span: Json, resource: Json, scope: Json) -> Span:
         _id(span, 8, "parentSpanId", "parent_span_id"),
         _text(span, "name"),
         _enum(span.get("kind"), _KINDS),
-        _integer(_first(span, "startTimeUnixNano", "start_time_unix_nano") or 0),
-        _integer(_first(span, "endTimeUnixNano", "end_time_unix_nano") or 0),
+        _integer(first_of(span, "startTimeUnixNano", "start_time_unix_nano") or 0),
+        _integer(first_of(span, "endTimeUnixNano", "end_time_unix_nano") or 0),
         {"code": _enum(status.get("code"), _STATUSES), "message": _text(status, "message")},
         _attributes(span),
         [
             {
                 "name": _text(event, "name"),
-                "timeUnixNano": _integer(_first(event, "timeUnixNano", "time_unix_nano") or 0),
+                "timeUnixNano": _integer(first_of(event, "timeUnixNano", "time_unix_nano") or 0),
                 "attributes": _attributes(event),
             }
             for event in _objects(span, "events")
@@ -100,12 +100,12 @@ def _span(span: Json, resource: Json, scope: Json) -> Span:
     )
 
 
-def _first(holder: Json, *names: str) -> Any:
-    return next((value for name in names if (value := holder.get(name)) is not None), None)
+def first_of(holder: Json, *names: str) -> Any:
+    return next((value for name in names if (value := holder.get(name)) not in (None, "")), None)
 
 
 def _typed(holder: Json, names: tuple[str, ...], kind: type, described: str) -> Any:
-    if (value := _first(holder, *names)) is None:
+    if (value := first_of(holder, *names)) is None:
         return kind()
     if not isinstance(value, kind):
         raise InvalidEventError(f"{names[0]} must be {described}", "malformed")

@@ -85,7 +85,7 @@ def prepare_projector():
     around(live.LiveState, "apply", after="cursors stored")
     if bug == ["forgets state"]:
         chat_update.ProjectionUpdate.__post_init__ = lambda self: vars(self).update(
-            _entities={}, _deferred={}, load=lambda _: None
+            _entities={}, _deferred={}, _erased={}, load=lambda _: None
         )
 
 

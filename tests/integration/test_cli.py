@@ -23,7 +23,7 @@ def test_real_transcripts_are_stored_once_and_read_back_unchanged(stack, tenant,
     for chat, messages in transcripts.items():
         payloads = [event["payload"] for event in stack.json("events", chat, "--tenant", tenant)]
         assert [{"role": each["role"], "content": each["content"]} for each in payloads] == messages
-    assert stack.run("verify", "--tenant", tenant).stdout == "verified 209 rows in 3 chats\n"
+    assert stack.run("verify", "--tenant", tenant).stdout.startswith("verified 209 rows in 3 chats; ")
 
 
 def test_what_events_prints_can_be_ingested_again(stack, tenant):

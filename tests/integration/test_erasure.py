@@ -120,6 +120,7 @@ def test_a_marker_is_gone_from_every_table_store_and_topic_and_stays_gone_after_
         cluster.produce(0, EVENTS.encode(event(tenant_id="one", chat_id="c", id="bad", payload_json=marker)))
         eventually(lambda: len(list(log.dead_letters())) == 7 and not places_with(cluster, marker, "artifacts"))
 
+        cluster.sql("ALTER TABLE backup.turnlog_entities DROP COLUMN last_at")  # which is generated
         cluster.sql(
             ";".join(f"DELETE FROM {name}; INSERT INTO {name} TABLE backup.{name}" for name in tables), unguarded=True
         )

@@ -36,7 +36,7 @@ def test_state_that_outgrows_a_record_is_folded_on_read(stack, writer, log, tena
     delta(writer, "small", "m2")
     eventually(lambda: len(log.live(messages, "c")) == 2)
     assert log.live(messages, "c") == log.fold(messages, "c").state
-    assert [len(each.state["content"]) for each in log.entities(messages, status="streaming")] == [5, 6_000_000]
+    assert [len(each.state["content"]) for each in log.entities(messages, status="streaming")] == [6_000_000, 5]
     query = "SELECT status FROM turnlog_entities WHERE tenant_id = %s AND key = 'm'"
     assert stack.sql(query, tenant) == [("(deferred)",)]
 

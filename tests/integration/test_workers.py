@@ -15,9 +15,12 @@ from turnlog.readers import EventLog, EventRejectedError
 from turnlog.runtime import kafka
 from turnlog.runtime.lag import lag_by_stage
 from turnlog.runtime.loop import BatchLoop
+from turnlog.runtime.migrate import migrate_projections
 from turnlog.schemas.chain import Stamped
-from turnlog.schemas.codec import EVENTS, encode_row
+from turnlog.schemas.codec import ENTITIES, EVENTS, encode_row
+from turnlog.schemas.entity import EntityRecord
 from turnlog.schemas.limits import MAX_PAYLOAD_BYTES
+from turnlog.sinks.postgres import PostgresSink
 
 HOME = murmur2(b"acme\0c1", 2)
 
@@ -237,3 +240,20 @@ def test_migrate_refuses_a_compacted_topic(unmigrated_cluster):
     admin, topic = kafka.admin(unmigrated_cluster.settings), unmigrated_cluster.settings.events_topic
     admin.create_topics([NewTopic(topic, 2, config={"cleanup.policy": "compact"})])[topic].result()
     assert "cleanup.policy=delete" in unmigrated_cluster.run("migrate", status=1).stderr
+
+
+def test_the_sink_subscribes_anew_to_topics_that_its_group_has_missed(cluster):
+    migrate_projections(cluster.settings, ["missed"])
+    topic, stop = cluster.settings.projection_topic("missed"), threading.Event()
+    cluster.produce(0, ENTITIES.encode(EntityRecord("t", "c", "", 1, 1, 1, state_json="{}")), topic=topic)
+    sink = PostgresSink(cluster.settings)
+    loop, narrow = BatchLoop(cluster.settings.override(worker_id="stable"), sink), sink.topics
+    loop._consumer.subscribe(narrow, on_assign=loop._on_assign, on_revoke=loop._on_revoke)
+    loop._subscribed = sink.topics = sorted([*narrow, topic])
+    thread = threading.Thread(target=loop.run, args=[stop])
+    thread.start()
+    try:
+        eventually(lambda: cluster.sql("SELECT projection FROM turnlog_entities") == [("missed",)])
+    finally:
+        stop.set()
+        thread.join()
