@@ -245,7 +245,9 @@ def test_migrate_refuses_a_compacted_topic(unmigrated_cluster):
 def test_the_sink_subscribes_anew_to_topics_that_its_group_has_missed(cluster):
     migrate_projections(cluster.settings, ["missed"])
     topic, stop = cluster.settings.projection_topic("missed"), threading.Event()
-    cluster.produce(0, ENTITIES.encode(EntityRecord("t", "c", "", 1, 1, 1, state_json="{}")), topic=topic)
+    producer, record = cluster.producer(), EntityRecord("t", "c", "", 1, 1, 1, state_json="{}")
+    producer.produce(topic, ENTITIES.encode(record), record.record_key, 0)
+    assert producer.flush(30) == 0
     sink = PostgresSink(cluster.settings)
     loop, narrow = BatchLoop(cluster.settings.override(worker_id="stable"), sink), sink.topics
     loop._consumer.subscribe(narrow, on_assign=loop._on_assign, on_revoke=loop._on_revoke)
