@@ -4,6 +4,7 @@ import base64
 import hashlib
 import logging
 import os
+import pwd
 import shutil
 import socket
 import subprocess
@@ -34,6 +35,9 @@ def _fetch_jars(folder: Path) -> None:
     log.info("fetching Apache Kafka with Maven into %s", folder)
     command = [str(find_maven()), "--batch-mode", "--strict-checksums", _COPY_JARS, "-DincludeScope=runtime"]
     environment = os.environ | {"JAVA_HOME": str(find_java().parent.parent)}
+    homes = [user.pw_dir for user in pwd.getpwall() if user.pw_uid == os.geteuid()]
+    if not any(Path(home).is_dir() for home in homes):  # Java ignores HOME, and a service may have no other
+        command.append(f"-Dmaven.repo.local={folder.parent / 'maven'}")
     with tempfile.TemporaryDirectory() as project:
         shutil.copy(_FILES / "pom.xml", project)
         with (
@@ -52,7 +56,7 @@ def _fetch_jars(folder: Path) -> None:
                 lines.append(line.strip())
                 progress.update("Downloaded from" in line)
     if maven.returncode:
-        cause = " ".join([line for line in lines if line.startswith("[ERROR]")][:3] or lines[-3:])
+        cause = " ".join([line[line.index("[ERROR]") :] for line in lines if "[ERROR]" in line][:3] or lines[-3:])
         raise StackError(f"Maven could not fetch Kafka: {cause}")
     check_jars(folder)
 
