@@ -12,7 +12,11 @@ from stacks import eventually
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.replay import Runs
+from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.checkpoints import CheckpointStore
+from turnlog.schemas.checkpoint import Details, seal
 from turnlog.schemas.limits import MIB
+from turnlog.schemas.signing import PublicKeys, SigningKey
 
 LARGE = "é" * MIB
 
@@ -72,6 +76,8 @@ def test_verify_finds_a_changed_artifact_and_a_manifest_hash_that_resolves_to_no
     [file] = stack.home.glob(f"artifacts/*/*/{next(log.artifacts('c')).reference[-64:]}")
     file.write_text('""')
     assert log.verify("c").damage.kind == "artifact"
+    file.unlink()
+    assert "row 1: the artifact" in log.verify("c").damage.message and "missing" in log.verify("c").damage.message
     log.wait_for(
         "d", writer.write("note", chat_id="d", manifest_hash="sha256:0", created_at=datetime(2020, 1, 1, tzinfo=UTC))
     )
@@ -117,5 +123,17 @@ def test_events_wait_for_an_s3_store(stack, tenant, monkeypatch):
             assert log.wait_for("c", ids[1]).sequence_number == 2
             assert log.resolve(next(log.iterate("c"))).payload == {"text": LARGE}
             assert boto3.client("s3").list_objects_v2(Bucket="bucket", Prefix="logs/")["KeyCount"] == 1
+        store, series = CheckpointStore(settings), "turnlog.0-of-8"
+        assert (store.series(), store.numbers(series)) == ([], [])
+        data, _ = seal(series, 1, "", Details("topic", 0, 1, []), key := SigningKey())
+        store.add(series, 1, data)
+        with pytest.raises(FileExistsError):
+            store.add(series, 1, b"a zombie's")
+        [found] = store.read(series, store.numbers(series), PublicKeys(key.public_pem))
+        assert (store.series(), found.details.next_offset) == ([series], 1)
+        for removed_at, is_gone in ((datetime.now(UTC), False), (None, True)):
+            ArtifactStore.of(settings).remove((tenant, "c"), removed_at, ())
+            with EventLog(tenant, settings=settings) as log:
+                assert [each.size_bytes is None for each in log.artifacts("c")] == [is_gone]
     finally:
         server.stop()
