@@ -118,6 +118,8 @@ def recreate_a_topic(world):
 
 def lose_the_newest_records(world):
     """The broker comes back with an older disk. Postgres has every event by then."""
+    # The older disk must have the projections' topics too, or the workers stop for their loss instead.
+    world.wait(lambda: " reads " in (world.folder / "projector-b.log").read_text())
     data, older = world.folder / "kafka-1/data", world.folder / "kafka-1/older"
     world.kill("kafka-1")
     subprocess.run(["cp", "-a", "--sparse=always", data, older], check=True)
