@@ -11,6 +11,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ..runtime.environment import variable
 from ..schemas import TurnlogError
 
 log = logging.getLogger(__name__)
@@ -23,7 +24,7 @@ class StackError(TurnlogError):
 
 
 def cache_folder() -> Path:
-    if chosen := os.environ.get("TURNLOG_CACHE"):
+    if chosen := variable("cache"):
         return Path(chosen).expanduser().absolute()
     if os.geteuid() == 0:  # Postgres will run as another user, who cannot enter root's home
         return Path("/var/cache/turnlog")

@@ -1,6 +1,5 @@
 """Starting, stopping and inspecting the local stack from outside."""
 
-import os
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ import psycopg
 from confluent_kafka import KafkaException
 
 from ..runtime import Settings
+from ..runtime.environment import with_variables
 from ..runtime.lag import lag_by_stage
 from ..schemas import TurnlogError
 from .probes import problem_at
@@ -38,7 +38,7 @@ def start_detached(settings: Settings, *, workers: bool = True) -> None:
         if not is_running(settings):
             supervisor = subprocess.Popen(
                 [*TURNLOG, "up", *([] if workers else ["--no-workers"])],
-                env=os.environ | {"TURNLOG_HOME": str(settings.home)},
+                env=with_variables(HOME=settings.home),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=output,

@@ -14,6 +14,7 @@ import psutil
 
 from ..runtime import Settings
 from ..runtime.checkpoints import new_signing_key, signing_key_file
+from ..runtime.environment import variable, with_variables
 from ..runtime.migrate import migrate
 from ..schemas.ids import derive_id
 from .kafka_node import kafka_service
@@ -93,8 +94,8 @@ class Supervisor:
         migrate(given if given.bootstrap_servers else given.override(partitions=given.partitions or _LOCAL_PARTITIONS))
         # Stacks on several machines may share a cluster, so the id comes from something that is this one's alone.
         worker_id = given.worker_id or derive_id(state.password)
-        environment = os.environ | {"TURNLOG_HOME": str(given.home), "TURNLOG_WORKER_ID": worker_id}
-        port = int(environment.setdefault("TURNLOG_HTTP_PORT", str(state.ports["http"])))
+        port = given.http_port if variable("http_port") else state.ports["http"]
+        ours = {"HOME": given.home, "WORKER_ID": worker_id, "HTTP_PORT": port, "METRICS_HOST": "127.0.0.1"}
         host = "127.0.0.1" if given.http_host in ("0.0.0.0", "::") else given.http_host
         state.http_url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         has_store = given.artifact_address() is not None
@@ -104,17 +105,8 @@ class Supervisor:
             new_signing_key(given)
         for role in (role for role in WORKERS if has_store or role != "checkpointer"):
             is_ready = (lambda: problem_at(host, port, "/healthz") is None) if role == "server" else lambda: True
-            self._add(
-                Service(
-                    role,
-                    [*TURNLOG, "run", role],
-                    is_ready,
-                    options={
-                        "env": environment
-                        | {"TURNLOG_METRICS_PORT": str(state.ports[role]), "TURNLOG_METRICS_HOST": "127.0.0.1"}
-                    },
-                )
-            )
+            environment = with_variables(**ours, METRICS_PORT=state.ports[role])
+            self._add(Service(role, [*TURNLOG, "run", role], is_ready, {"env": environment}))
         self._await_ready()
 
     def _add(self, service: Service) -> None:

@@ -56,6 +56,6 @@ def serve_health(settings: Settings) -> None:
     if settings.metrics_port is not None:
         try:
             server = ThreadingHTTPServer((settings.metrics_host, settings.metrics_port), _Handler)
-        except (OSError, OverflowError) as error:
+        except OSError as error:
             raise SettingsError(f"TURNLOG_METRICS_PORT {settings.metrics_port}: {error}") from None
         threading.Thread(target=server.serve_forever, args=[3600], name="turnlog-health", daemon=True).start()

@@ -1,46 +1,30 @@
 """Settings come from arguments, then TURNLOG_* variables, then the local stack."""
 
 import json
-import os
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
+from .environment import SettingsError as SettingsError
+from .environment import refuse_misspellings, variable, variable_names
 
-from ..schemas import TurnlogError
-
-_KAFKA_PREFIX = "TURNLOG_KAFKA_"
-_VARIABLES = {
-    "bootstrap_servers": str,
-    "database_url": str,
-    "topic_prefix": str,
-    "partitions": int,
-    "replication_factor": int,
-    "worker_id": str,
-    "artifact_url": str,
-    "price_file": str,
-    "spool_dir": str,
-    "spool_max_bytes": int,
-    "signing_key": str,
-    "public_keys": str,
-    "http_host": str,
-    "http_port": int,
-    "rate_limit": int,
-    "metrics_host": str,
-    "metrics_port": int,
-    "schema_registry_url": str,
+_KAFKA_PREFIX = "kafka_"
+_NUMBERS = {
+    "partitions": range(1, 100_000),
+    "replication_factor": range(1, 100),
+    "spool_max_bytes": range(2**63),
+    "rate_limit": range(1, 2**63),
+    "http_port": range(2**16),
+    "metrics_port": range(2**16),
 }
-
-
-class SettingsError(TurnlogError):
-    """A setting is missing or wrong."""
+_WHOLE_NUMBER = re.compile(r"[0-9]{1,19}|[0-9]{1,3}([,_][0-9]{3}){1,6}")
 
 
 def default_home() -> Path:
-    return Path(os.environ.get("TURNLOG_HOME", "").strip() or "~/.turnlog").expanduser().absolute()
+    return Path(variable("home") or "~/.turnlog").expanduser().absolute()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,19 +55,24 @@ class Settings:
     home: Path = field(default_factory=default_home)
 
     def __post_init__(self) -> None:
-        if self.rate_limit < 1:
-            raise SettingsError(f"TURNLOG_RATE_LIMIT must be 1 or more, not {self.rate_limit}")
+        for name, allowed in _NUMBERS.items():
+            if (value := getattr(self, name)) is not None and not allowed.start <= value < allowed.stop:
+                raise SettingsError(f"TURNLOG_{name.upper()} must be from {allowed[0]} to {allowed[-1]:,}, not {value}")
+        if not re.fullmatch(r"[A-Za-z0-9._-]{1,120}", self.topic_prefix):
+            raise SettingsError(f"TURNLOG_TOPIC_PREFIX has letters, digits and ._- only, unlike {self.topic_prefix!r}")
 
     @classmethod
     def load(cls, **arguments: Any) -> Self:
         """The arguments, over the environment."""
+        names = [each.name for each in fields(cls) if each.name not in ("kafka", "home")]
+        refuse_misspellings([*names, "home", "cache"])
+        values = {name: _parsed(name, text) for name in names if (text := variable(name))}
         kafka = {
-            name.removeprefix(_KAFKA_PREFIX).lower().replace("_", "."): value.rstrip("\r\n")
-            for name, value in os.environ.items()
-            if name.startswith(_KAFKA_PREFIX) and value
+            name.removeprefix(_KAFKA_PREFIX).replace("_", "."): text
+            for name in variable_names()
+            if name.startswith(_KAFKA_PREFIX) and (text := variable(name))
         }
-        kafka |= arguments.pop("kafka", {})
-        return cls(**_from_environment(), kafka=kafka).override(**arguments)
+        return cls(**values, kafka=kafka | arguments.pop("kafka", {})).override(**arguments)
 
     def override(self, **arguments: Any) -> Self:
         return replace(self, **{name: value for name, value in arguments.items() if value is not None})
@@ -99,6 +88,10 @@ class Settings:
     @property
     def dead_letters_topic(self) -> str:
         return f"{self.topic_prefix}.dead-letters"
+
+    @property
+    def log_topics(self) -> list[str]:
+        return [self.events_topic, self.stamped_topic, self.dead_letters_topic]
 
     def projection_topic(self, name: str) -> str:
         return f"{self.topic_prefix}.projections.{name}"
@@ -143,13 +136,13 @@ class Settings:
             ) from None
 
 
-def _from_environment() -> dict[str, Any]:
-    values: dict[str, Any] = {"projections": os.environ.get("TURNLOG_PROJECTIONS", "").replace(",", " ").split()}
-    for name, kind in _VARIABLES.items():
-        variable = f"TURNLOG_{name.upper()}"
-        if text := os.environ.get(variable, "").strip():
-            try:
-                values[name] = msgspec.convert(text, kind, strict=False)
-            except msgspec.ValidationError:
-                raise SettingsError(f"{variable} must be a whole number, not {text!r}") from None
-    return values
+def _parsed(name: str, text: str) -> Any:
+    if name == "projections":
+        return text.replace(",", " ").split()
+    if name == "bootstrap_servers":  # each client has its own idea of separators and schemes
+        return ",".join(re.sub(r"\w+://|[,;]", " ", text).split())
+    if name not in _NUMBERS:
+        return text
+    if not _WHOLE_NUMBER.fullmatch(text):
+        raise SettingsError(f"TURNLOG_{name.upper()} must be a whole number, not {text!r}")
+    return int(text.replace(",", ""))

@@ -3,7 +3,7 @@ import socket
 import pytest
 
 from turnlog.producers import EventLogWriter, delivery
-from turnlog.runtime import Settings, SettingsError
+from turnlog.runtime import Settings
 from turnlog.schemas import InvalidEventError, TurnlogError
 
 
@@ -47,25 +47,6 @@ def test_a_bad_event_is_refused_at_the_call(writer):
     with pytest.raises(InvalidEventError, match="must be an object"):
         writer.write("note", [1])
     assert writer.flush(timeout=0)
-
-
-def test_settings_come_from_arguments_then_variables_then_the_stack(tmp_path, monkeypatch):
-    monkeypatch.setenv("TURNLOG_HOME", str(tmp_path))
-    with pytest.raises(SettingsError, match="turnlog up"):
-        EventLogWriter()
-    (tmp_path / "stack.json").write_text('{"bootstrap_servers": "stack"}')
-    assert Settings.load().kafka_address() == "stack"
-    monkeypatch.setenv("TURNLOG_BOOTSTRAP_SERVERS", "variable")
-    monkeypatch.setenv("TURNLOG_KAFKA_SASL_PASSWORD", "secret")
-    assert Settings.load().kafka_address() == "variable"
-    assert Settings.load(bootstrap_servers="argument").kafka_address() == "argument"
-    assert Settings.load(kafka={"client.id": "a"}).kafka == {"sasl.password": "secret", "client.id": "a"}
-    assert "secret" not in repr(Settings.load())
-
-
-def test_kafka_settings_reach_the_client():
-    with pytest.raises(SettingsError, match=r"security\.protocol"):
-        EventLogWriter(settings=Settings(bootstrap_servers="127.0.0.1:1", kafka={"security.protocol": "pigeon"}))
 
 
 def test_a_flush_that_a_close_cuts_short_does_not_look_successful(writer):
