@@ -3,6 +3,7 @@
 import asyncio
 import json
 import multiprocessing
+import random
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +20,7 @@ from turnlog.schemas.times import now_us
 
 EVENTS, BATCH = 200_000, 1000
 SUBSCRIBERS = 1000
-FLOOD_LIMITS, FLOOD_BATCH = (500, 5000), 100
+FLOOD_LIMITS, FLOOD_BATCH, FLOOD_S = (500, 5000), 100, 10
 
 
 def new_key(tenant, limit):
@@ -109,14 +110,39 @@ def subscribers(servers):
 
 
 def paced(port, key, body, per_second, seconds):
-    """The status and the milliseconds of each request."""
-    results, start = [], time.perf_counter()
+    """The milliseconds of each request."""
+    delays_ms, start = [], time.perf_counter()
     with poster(port, key) as post:
         for number in range(int(per_second * seconds)):
             time.sleep(max(0, start + number / per_second - time.perf_counter()))
             sent_at = time.perf_counter()
-            results.append((post(body)[0], 1000 * (time.perf_counter() - sent_at)))
-    return results, time.perf_counter() - start
+            assert post(body)[0] == 200
+            delays_ms.append(1000 * (time.perf_counter() - sent_at))
+    return delays_ms
+
+
+def offered(port, key, body, per_second, seconds):
+    """The statuses of requests that come at random, whatever the answers are and however long they take."""
+    request = b"POST /v1/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer %b\r\nContent-Length: %d\r\n\r\n%b"
+    request %= key.encode(), len(body), body
+    idle, rng = [], random.Random(0)
+
+    async def post():
+        reader, writer = idle.pop() if idle else await asyncio.open_connection("127.0.0.1", port)
+        writer.write(request)
+        head = await reader.readuntil(b"\r\n\r\n")
+        await reader.readexactly(int(head.partition(b"content-length:")[2].split()[0]))
+        idle.append((reader, writer))
+        return int(head.split()[1])
+
+    async def post_all():
+        posts, start = [], time.perf_counter()
+        for moment in sorted(rng.uniform(0, seconds) for _ in range(int(per_second * seconds))):
+            await asyncio.sleep(start + moment - time.perf_counter())
+            posts.append(asyncio.create_task(post()))
+        return await asyncio.gather(*posts), time.perf_counter() - start
+
+    return asyncio.run(post_all())
 
 
 def flood(servers):
@@ -129,20 +155,15 @@ def flood(servers):
 
 def flood_at(section, port, limit):
     quiet, loud = new_key("quiet", 50_000), new_key("loud", limit)
-    one, batch, clients = body_of(deltas(1)), body_of(deltas(FLOOD_BATCH)), 4
+    one, batch = body_of(deltas(1)), body_of(deltas(FLOOD_BATCH))
     paced(port, quiet, one, 50, 2)
-    with multiprocessing.Pool(clients) as pool:
+    with multiprocessing.Pool(1) as pool:
         for _ in RUNS:
             for label, times in {"alone": 0, "beside it at its limit": 0.9, "beside it at ten times that": 10}.items():
-                flooding = pool.starmap_async(
-                    paced, [(port, loud, batch, times * limit / FLOOD_BATCH / clients, 6)] * clients
-                )
+                flooding = pool.apply_async(offered, (port, loud, batch, times * limit / FLOOD_BATCH, FLOOD_S + 1))
                 time.sleep(bool(times))
-                results, _ = paced(port, quiet, one, 80, 5)
-                assert {status for status, _ in results} == {200}
-                section.add(f"p99 {label}, ms", p99([ms for _, ms in results]))
-                done = flooding.get()
-            statuses, seconds = [status for results, _ in done for status, _ in results], max(each for _, each in done)
+                section.add(f"p99 {label}, ms", p99(paced(port, quiet, one, 80, FLOOD_S)))
+                statuses, seconds = flooding.get()
             section.add("flood offered, times its limit", FLOOD_BATCH * len(statuses) / seconds / limit)
             section.add("flood accepted, times its limit", FLOOD_BATCH * statuses.count(200) / seconds / limit)
     section.add("ratio", section.median("p99 beside it at ten times that, ms") / section.median("p99 alone, ms"))

@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Decimal
 
 from ..projections.cost import CostRow, Report
 from ..readers.costs import costs_of_all_tenants
-from .output import print_json, printable
+from .output import aligned, print_json, printable
 from .read import open_log, require_chat, require_session
 
 _MILLIONTH = Decimal("0.000001")
@@ -54,13 +54,8 @@ def _table(labels: Sequence[str], rows: Sequence[tuple[tuple[str, ...], CostRow]
     head = [*labels, *_HEADINGS]
     body = [[*map(printable, names), *_cells(row)] for names, row in rows]
     foot = ["TOTAL", *[""] * (len(labels) - 1), *_cells(total)]
-    widths = [max(map(len, column)) for column in zip(head, *body, foot, strict=True)]
-    rule = ["-" * width for width in widths]
-    aligns = "<" * len(labels) + ">" * len(_HEADINGS)
-    return [
-        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths, strict=True))
-        for line in (head, rule, *body, rule, foot)
-    ]
+    rule = ["-" * max(map(len, column)) for column in zip(head, *body, foot, strict=True)]
+    return aligned([head, rule, *body, rule, foot], "<" * len(labels) + ">" * len(_HEADINGS))
 
 
 def _cells(row: CostRow) -> list[str]:

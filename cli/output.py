@@ -34,11 +34,17 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def aligned(lines: Sequence[Sequence[str]], aligns: str) -> list[str]:
+    """`aligns` has < or > for each column."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths, strict=True)).rstrip()
+        for line in lines
+    ]
+
+
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """A column of numbers is aligned to the right."""
-    aligns = [">" if rows and type(rows[0][place]) is int else "<" for place in range(len(headings))]
+    aligns = "".join(">" if rows and type(rows[0][place]) is int else "<" for place in range(len(headings)))
     cells = [[f"{cell:,}" if type(cell) is int else printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
-    for line in (headings, *cells):
-        parts = zip(line, aligns, widths, strict=True)
-        print("  ".join(f"{cell:{align}{width}}" for cell, align, width in parts).rstrip())
+    print(*aligned([headings, *cells], aligns), sep="\n")

@@ -7,7 +7,7 @@ from ..operations.projections import LiveProjections
 from ..projections.loading import find_projection, load_projections
 from ..runtime import Settings
 from ..schemas import TurnlogError
-from .output import count, print_json, printable
+from .output import count, print_json, print_table, printable
 from .read import open_log, require_chat, require_session
 
 
@@ -35,20 +35,16 @@ def query(arguments: Namespace) -> None:
 def list_projections(arguments: Namespace) -> None:
     with closing(LiveProjections(Settings.load())) as live:
         statuses = live.statuses()
-    if not arguments.json:
-        print(f"{'NAME':<24}{'VERSION':>8}{'ENTITIES':>10}{'DEFERRED':>10}  STATE")
+    rows = []
     for each in statuses:
         condition = "live" if each.is_built else "building"
         if arguments.json:
             fields = {name: value for name, value in each._asdict().items() if name != "is_built"}
             print_json(fields | {"state": condition})
-        else:
-            reason = f"; {each.reason}" if each.reason else ""
-            print(
-                printable(
-                    f"{each.name:<24}{each.version:>8}{each.entities:>10}{each.deferred:>10}  {condition}{reason}"
-                )
-            )
+        state = f"{condition}; {each.reason}" if each.reason else condition
+        rows.append([each.name, each.version, each.entities, each.deferred, state])
+    if not arguments.json:
+        print_table(["NAME", "VERSION", "ENTITIES", "DEFERRED", "STATE"], rows)
 
 
 def rebuild(arguments: Namespace) -> None:

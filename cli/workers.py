@@ -18,10 +18,10 @@ from ..runtime import Settings
 from ..runtime.health import serve_health
 from ..runtime.logs import log_as_json
 from ..runtime.loop import BatchLoop, Step
-from ..runtime.memory import manage_memory
 from ..runtime.migrate import migrate as run_migrations
 from ..runtime.migrate import migrate_projections
 from ..runtime.registry import read_framed_records
+from ..runtime.resources import allow_many_open_files, manage_memory
 from ..schemas import TurnlogError
 from ..sinks.checkpointer import Checkpointer
 from ..sinks.postgres import PostgresSink
@@ -51,6 +51,7 @@ def run(arguments: Namespace) -> None:
     work = _worker(arguments.role)
     serve_health(settings)
     read_framed_records(settings)
+    allow_many_open_files()
     manage_memory()
     try:
         work(settings)

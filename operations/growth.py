@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from confluent_kafka.cimpl import NewPartitions
 
 from ..runtime import Settings, kafka, queries
-from ..runtime.lag import committed_offsets
-from ..runtime.loop import group_of
 from ..runtime.postgres import Connection, connect
 from ..schemas import TurnlogError
-from .repair import rebuild_projections, require_no_workers
+from .repair import processed_offsets, rebuild_projections, require_no_workers
 
 
 def grow(settings: Settings, partitions: int) -> Iterator[str]:
     """Chats move to other partitions, which is safe once Postgres has every row: a stamper takes heads from there."""
-    admin, names = kafka.admin(settings), [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic]
+    admin, names = kafka.admin(settings), settings.log_topics
     require_no_workers(admin, settings)
     with connect(settings) as connection, connection.transaction():
         if partitions < (before := queries.recorded_topics(connection, names)[names[0]].partitions):
@@ -42,9 +40,7 @@ def grow(settings: Settings, partitions: int) -> Iterator[str]:
 
 def _require_drained(connection: Connection, settings: Settings) -> None:
     admin = kafka.admin(settings)
-    offsets = committed_offsets(admin, group_of(settings, "stamper"), settings.events_topic)
-    for topic in (settings.stamped_topic, settings.dead_letters_topic):
-        offsets |= queries.sink_offsets(connection, topic)
+    offsets = processed_offsets(connection, admin, settings)
     if behind := [str(at) for at, end in kafka.end_offsets(admin, offsets).items() if offsets[at] != end]:
         raise TurnlogError(
             f"{behind[0]} has records that are not in Postgres; stop the writers and servers, "

@@ -13,6 +13,8 @@ from ..schemas.event import check_id
 
 Scope = Literal["write", "read", "admin"]
 DEFAULT_SCOPES: tuple[Scope, ...] = ("write", "read")
+TRUSTED_FOR_S = 1.0
+"""A server asks the database about a key again after so long."""
 
 
 class ApiKey(NamedTuple):
@@ -76,7 +78,3 @@ def find_grant(database: Database, key_hash: bytes) -> Grant | None:
         WHERE key_hash = %s AND revoked_at IS NULL
     """
     return next(starmap(Grant, database.fetch(query, [key_hash])), None)
-
-
-TRUSTED_FOR_S = 1.0
-"""A server asks the database about a key again after so long."""

@@ -29,12 +29,7 @@ def repair(settings: Settings) -> Iterator[str]:
     with connect(settings) as connection, connection.transaction():
         replaced = adopt_topics(connection, settings)
         yield from (f"{name} is a new topic" for name in replaced)
-        committed = committed_offsets(admin, group_of(settings, "stamper"), settings.events_topic)
-        offsets = committed | {
-            partition: offset
-            for topic in (settings.stamped_topic, settings.dead_letters_topic)
-            for partition, offset in queries.sink_offsets(connection, topic).items()
-        }
+        offsets = processed_offsets(connection, admin, settings)
         first, end = kafka.first_offsets(admin, offsets), kafka.end_offsets(admin, offsets)
         broken = sorted(
             at for at, offset in offsets.items() if at.topic in replaced or not first[at] <= offset <= end[at]
@@ -50,6 +45,14 @@ def repair(settings: Settings) -> Iterator[str]:
             yield f"partitions {again} will be stamped again from the oldest event that Kafka has"
     rebuild_projections(admin, settings)
     yield "the projections will be rebuilt from Postgres"
+
+
+def processed_offsets(connection: Connection, admin: AdminClient, settings: Settings) -> dict[Partition, int]:
+    """For each partition of the log's own topics."""
+    offsets = committed_offsets(admin, group_of(settings, "stamper"), settings.events_topic)
+    for topic in (settings.stamped_topic, settings.dead_letters_topic):
+        offsets |= queries.sink_offsets(connection, topic)
+    return offsets
 
 
 def require_no_workers(admin: AdminClient, settings: Settings) -> None:

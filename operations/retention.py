@@ -13,7 +13,7 @@ from urllib.parse import quote
 from ..readers import ChatExtent
 from ..runtime import Settings
 from ..runtime.artifacts import ArtifactStore
-from ..runtime.postgres import Database, connect
+from ..runtime.postgres import Database
 from ..runtime.queries import PAGE_ROWS
 from ..schemas import TurnlogError
 from ..schemas.removal import EXPIRED, TOMBSTONES, RemovalRequest
@@ -92,16 +92,21 @@ def _file_name(text: str) -> str:
 
 
 def expire_regularly(settings: Settings) -> None:
-    """For a worker's thread. Of several, one does each round."""
+    """For a worker's thread."""
     while True:
         time.sleep(_EVERY_S)
         try:
-            with connect(settings) as lock, closing(Database(settings)) as database:
-                if lock.execute("SELECT pg_try_advisory_lock(hashtext('turnlog retention'))").fetchall()[0][0]:
-                    for policy in policies(database):
-                        _expire_and_log(settings, policy)
+            expire_all(settings)
         except Exception:
             log.exception("retention failed, and will be tried again")
+
+
+def expire_all(settings: Settings) -> None:
+    """Unless another worker is at it."""
+    with closing(Database(settings)) as database:
+        if database.fetch("SELECT pg_try_advisory_lock(hashtext('turnlog retention'))")[0][0]:
+            for policy in policies(database):
+                _expire_and_log(settings, policy)
 
 
 def _expire_and_log(settings: Settings, policy: Policy) -> None:

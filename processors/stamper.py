@@ -43,6 +43,8 @@ class _Work:
 
 class Stamper:
     name = "stamper"
+    # A transaction costs the broker as much as a thousand events do.
+    pace_s = 0.04
 
     def __init__(self, settings: Settings, *, max_unflushed_bytes: int = 64 * MIB, max_heads: int = 200_000) -> None:
         self.topics = [settings.events_topic]
@@ -61,8 +63,7 @@ class Stamper:
         self._group_metadata = assignment.group_metadata
         self._transactions.settle()
         settings, connection = self._settings, self._database.connection
-        names = [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic]
-        topics = queries.recorded_topics(connection, names)
+        topics = queries.recorded_topics(connection, settings.log_topics)
         self._partition_count = topics[settings.events_topic].partitions
         # This waits for the previous owner's last transaction, so the ends read after it are final.
         positions = _committed(assignment)

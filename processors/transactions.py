@@ -31,6 +31,7 @@ class Transactions:
         }
         self._producer: Producer | None = None
         self._settled = False
+        self._marked_at = 0.0
 
     def settle(self) -> None:
         """Make sure that no transaction of this worker is open, be it from a failure or an earlier life."""
@@ -48,6 +49,7 @@ class Transactions:
             outgoing = {
                 at: [(key, registry.framed(at.topic, value)) for key, value in each] for at, each in outgoing.items()
             }
+        time.sleep(max(self._marked_at - time.monotonic(), 0))
         self._settled = False
         # librdkafka's send_offsets_to_transaction can ignore its timeout after a broker restarts
         # (confluentinc/librdkafka#5456). So it runs on a thread that can be left behind, to be fenced.
@@ -59,9 +61,7 @@ class Transactions:
                 written = outcome.result(kafka.TIMEOUT_S)
         except TimeoutError:
             raise StaleStateError(f"a transaction did not end within {kafka.TIMEOUT_S} s") from None
-        self._settled = True
-        if sum(map(len, outgoing.values())) < 1000:  # after a large batch, stamping the next takes that long
-            time.sleep(_MARKERS_S)
+        self._settled, self._marked_at = True, time.monotonic() + _MARKERS_S
         return written
 
     def close(self) -> None:

@@ -10,10 +10,10 @@ from itertools import islice
 
 from ..runtime import Settings
 from ..schemas import Event, TurnlogError
-from ..schemas.codec import EVENTS
 from ..schemas.limits import MIB
+from .outgoing import Outgoing, Packer, outgoing_of
 from .results import DeliveryError, FlushResult
-from .sender import Outgoing, Sender, outgoing, outgoing_of
+from .sender import Sender
 from .spool import Spool
 
 MAX_QUEUED_BYTES = 512 * MIB
@@ -40,7 +40,7 @@ class Delivery:
     """A thread sends a chunk at a time, and takes it off the queue once Kafka has confirmed all of it."""
 
     def __init__(self, settings: Settings, on_error: Callable[[DeliveryError], object] | None) -> None:
-        self._sender, self._on_error = Sender(settings), on_error
+        self._packer, self._sender, self._on_error = Packer(settings), Sender(settings), on_error
         self.spool = Spool(settings.spool_folder(), settings.spool_max_bytes)
         self._may_spool = settings.spool_max_bytes > 0
         # Both are reentrant, so that a signal handler can flush. Only holders of `_front` take events off the queue.
@@ -59,9 +59,7 @@ class Delivery:
         self._thread.start()
 
     def put(self, event: Event) -> None:
-        item = outgoing(event, EVENTS.encode(event))
-        if item.is_large:
-            self._sender.check_size(event)
+        item = self._packer.pack(event)
         with self._lock:  # that of `_changed`, which is slower to enter
             if self._closed.is_set():
                 raise TurnlogError("the writer is closed")

@@ -4,7 +4,8 @@ import time
 
 from ..runtime import Settings
 from ..schemas import TurnlogError
-from .sender import Sender, outgoing_of
+from .outgoing import outgoing_of
+from .sender import Sender
 from .spool import Spool
 
 

@@ -4,17 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from ..runtime import Settings, kafka
-from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
+from ..runtime.artifacts import StoreUnavailableError
 from ..runtime.registry import RegistryUnavailableError, registry_of
-from ..schemas import Event, InvalidEventError
-from ..schemas.codec import EVENTS
-from ..schemas.event import record_key
-from ..schemas.limits import MAX_PAYLOAD_BYTES, OFFLOAD_ABOVE_BYTES
-from ..schemas.payloads import size_in_bytes
+from .outgoing import Outgoing, Packer
 
 _RETRIES = {
     "retry.backoff.ms": 100,
@@ -24,54 +19,19 @@ _RETRIES = {
 }
 
 
-class Outgoing(msgspec.Struct, gc=False):
-    """Untracked, or a long queue would slow each of the application's garbage collections."""
-
-    key: bytes
-    record: bytes
-    event_id: str
-    is_large: bool
-
-
-def outgoing(event: Event, record: bytes) -> Outgoing:
-    is_large = len(record) > OFFLOAD_ABOVE_BYTES and size_in_bytes(event.payload_json) > OFFLOAD_ABOVE_BYTES
-    return Outgoing(record_key(event.tenant_id, event.chat_id), record, event.id, is_large)
-
-
-def outgoing_of(records: list[bytes]) -> list[Outgoing]:
-    return [outgoing(EVENTS.decode(record), record) for record in records]
-
-
 class Sender:
     def __init__(self, settings: Settings) -> None:
         self.problem: str | None = None
         """The latest reason why a chunk has not got through."""
         self._settings = settings.override(kafka=_RETRIES | dict(settings.kafka))
-        self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
-        self._registry = registry_of(settings)
-        self._refused, self._is_new = False, True
-        self._producer = self._new_producer()
-
-    def check_size(self, event: Event) -> None:
-        if not self._store and (size_bytes := size_in_bytes(event.payload_json)) > MAX_PAYLOAD_BYTES:
-            raise InvalidEventError(
-                f"the payload has {size_bytes:,} bytes; above {MAX_PAYLOAD_BYTES:,} it needs an artifact store "
-                "that the readers can reach too: set TURNLOG_ARTIFACT_URL",
-                "too_large",
-            )
-
-    def ready_to_send(self, event: Event) -> Outgoing:
-        """Its large values are offloaded now, and not by `send`."""
-        ready = outgoing(event, EVENTS.encode(event))
-        if ready.is_large:
-            self.check_size(event)
-            ready.record, ready.is_large = self._offloaded(ready.record), False
-        return ready
+        self._packer, self._registry = Packer(settings), registry_of(settings)
+        self._refused = False
+        self._producer, self._is_new = self._new_producer(), True
 
     def send(self, chunk: Sequence[Outgoing], keep_waiting: Callable[[], bool]) -> bool:
         """True once Kafka has confirmed all of it. Otherwise all of it must be sent again."""
         try:
-            records = [self._offloaded(each.record) if each.is_large else each.record for each in chunk]
+            records = [(self._packer.offloaded(each) if each.is_large else each).record for each in chunk]
             if self._registry:
                 records = [self._registry.framed(self._settings.events_topic, record) for record in records]
         except (StoreUnavailableError, RegistryUnavailableError) as error:
@@ -105,7 +65,7 @@ class Sender:
     def start_afresh(self) -> None:
         """Give up what Kafka has not confirmed."""
         self.stop()
-        self._producer = self._new_producer()
+        self._producer, self._is_new = self._new_producer(), True
 
     def stop(self) -> None:
         self._refused = True  # the purge is no news
@@ -113,12 +73,7 @@ class Sender:
             self._producer.purge()
             self._producer.poll(0)
 
-    def _offloaded(self, record: bytes) -> bytes:
-        """Artifacts are durable before their event is sent."""
-        return EVENTS.encode(self._store.offload(EVENTS.decode(record))) if self._store else record
-
     def _new_producer(self) -> Producer:
-        self._is_new = True
         return kafka.producer(
             self._settings,
             {

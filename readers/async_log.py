@@ -13,6 +13,7 @@ from ..schemas import Row
 from ..schemas.event import DEFAULT_TENANT
 from .entities import EntityState
 from .log import EventLog
+from .polls import poll_event, poll_rows
 from .waiting import follow_async
 
 P = ParamSpec("P")
@@ -33,7 +34,7 @@ def _streamed(
     method: Callable[Concatenate[EventLog, P], Iterator[T]],
 ) -> Callable[Concatenate["AsyncEventLog", P], AsyncIterator[T]]:
     async def call(self: "AsyncEventLog", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
-        items = method(self._log, *args, **kwargs)
+        items = await asyncio.to_thread(method, self._log, *args, **kwargs)
         while page := await asyncio.to_thread(lambda: list(islice(items, PAGE_ROWS))):
             for item in page:
                 yield item
@@ -63,6 +64,7 @@ class AsyncEventLog:
     hydrate_session = _awaited(EventLog.hydrate_session)
     session_report = _awaited(EventLog.session_report)
     last_sequence_number = _awaited(EventLog.last_sequence_number)
+    first_sequence_number = _awaited(EventLog.first_sequence_number)
     entities = _streamed(EventLog.entities)
     fold = _awaited(EventLog.fold)
     hydrate = _awaited(EventLog.hydrate)
@@ -75,6 +77,8 @@ class AsyncEventLog:
     costs = _awaited(EventLog.costs)
     verify = _awaited(EventLog.verify)
     verify_all = _streamed(EventLog.verify_all)
+    export = _streamed(EventLog.export)
+    manifest_text = _awaited(EventLog.manifest_text)
     latest_chats = _streamed(EventLog.latest_chats)
     timeline = _awaited(EventLog.timeline)
     step = _awaited(EventLog.step)
@@ -82,7 +86,7 @@ class AsyncEventLog:
     close = _awaited(EventLog.close)
 
     async def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        poll = self._log._poll_event(chat_id, event_id, timeout)
+        poll = poll_event(self._log._selection, chat_id, event_id, timeout)
         async with aclosing(follow_async(self._log._wakeups, poll, timeout)) as rows:
             return await anext(rows)
 
@@ -94,7 +98,7 @@ class AsyncEventLog:
         types: str | Collection[str] | None = None,
         timeout: float | None = None,
     ) -> AsyncIterator[Row]:
-        return follow_async(self._log._wakeups, self._log._poll_rows(chat_id, after, types), timeout)
+        return follow_async(self._log._wakeups, poll_rows(self._log._selection, chat_id, after, types), timeout)
 
     def watch(
         self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None

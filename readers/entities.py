@@ -102,7 +102,7 @@ class Watch:
     """Turns a chat's rows, from its first on, into the entities that change after a sequence number."""
 
     def __init__(self, projection: Projection, chat_id: str, after: int) -> None:
-        self._fold, self._chat_id, self._after = Fold(projection), chat_id, after
+        self._fold, self.chat_id, self._after = Fold(projection), chat_id, after
         self._changed: dict[str, Entity] = {}
         self.seen = 0
 
@@ -117,4 +117,4 @@ class Watch:
     def changes(self) -> list[EntityState]:
         """In the order of their sequence numbers, so that the last one seen is where to resume."""
         changed, self._changed = sorted(self._changed.values(), key=lambda entity: entity.sequence_number), {}
-        return [EntityState.of(self._chat_id, deepcopy(entity)) for entity in changed]
+        return [EntityState.of(self.chat_id, deepcopy(entity)) for entity in changed]

@@ -1,6 +1,5 @@
 """The reader: one tenant's view of the log, from Postgres alone."""
 
-import time
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -20,23 +19,21 @@ from ..runtime.queries import PAGE_ROWS
 from ..runtime.wakeups import Wakeups
 from ..schemas import Row
 from ..schemas.dead_letter import DeadLetter
-from ..schemas.event import DEFAULT_TENANT, NO_CHAT, check_id
+from ..schemas.event import DEFAULT_TENANT, check_id
 from ..schemas.payloads import from_json
-from ..schemas.times import now_us
 from .activity import Activity, latest_chats
 from .anchors import Anchors
 from .artifacts import Artifact, artifacts_of, digest_in
 from .bundle import bundle_lines
 from .chain_walk import Verification
-from .chats import ChatReader, EventRejectedError
+from .chats import ChatReader
 from .costs import Costs, costs_of
-from .dead_letters import LetterCursor, dead_letter_pages, latest_dead_letter
+from .dead_letters import LetterCursor, dead_letter_pages
 from .entities import EntityState, Watch, live_entities
+from .polls import poll_entities, poll_event, poll_rows
 from .selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
 from .verify import Verifier, stored_manifest
 from .waiting import Poll, follow
-
-_RESEND_GRACE_S = 3
 
 
 class EventLog(ChatReader):
@@ -217,7 +214,7 @@ class EventLog(ChatReader):
         return found
 
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        return next(follow(self._wakeups, self._poll_event(chat_id, event_id, timeout), timeout))
+        return next(follow(self._wakeups, poll_event(self._selection, chat_id, event_id, timeout), timeout))
 
     def tail(
         self,
@@ -228,51 +225,14 @@ class EventLog(ChatReader):
         timeout: float | None = None,
     ) -> Iterator[Row]:
         """The stored rows, then each new one. Raises TimeoutError after `timeout` seconds without a row."""
-        return follow(self._wakeups, self._poll_rows(chat_id, after, types), timeout)
-
-    def _poll_event(self, chat_id: str | None, event_id: str, timeout: float | None) -> Poll[Row]:
-        check_id("event_id", event_id)
-        chat_id = NO_CHAT if chat_id is None else chat_id
-
-        raise_at = None
-
-        def poll() -> list[Row]:
-            nonlocal raise_at
-            if row := self._selection.event(chat_id, event_id):
-                return [row]
-            letter = latest_dead_letter(self._database, (self.tenant_id, chat_id, event_id))
-            # After a conflict the id does have a row, which another sink may still be writing.
-            if letter and letter.code != "id_conflict":
-                # A corrected event may have been sent since, so an old letter is not the answer at once.
-                is_old = now_us() - letter.rejected_at_us > 1e6 and letter.code != "chat_erased"
-                raise_at = raise_at or time.monotonic() + (
-                    min(_RESEND_GRACE_S, (60 if timeout is None else timeout) / 2) if is_old else 0
-                )
-                if time.monotonic() >= raise_at:
-                    raise EventRejectedError(letter)
-            return []
-
-        return Poll(poll, f"event {event_id!r} of chat {chat_id!r}")
-
-    def _poll_rows(self, chat_id: str, after: int, types: str | Collection[str] | None) -> Poll[Row]:
-        def poll() -> list[Row]:
-            nonlocal after
-            last = self.last_sequence_number(chat_id)
-            rows = next(self._selection.chat_pages(chat_id, after, {"types": types}, last), []) if last > after else []
-            after = rows[-1].sequence_number if rows else max(after, last)
-            return rows
-
-        return Poll(poll, f"a new row of chat {chat_id!r}")
+        return follow(self._wakeups, poll_rows(self._selection, chat_id, after, types), timeout)
 
     def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[EntityState]:
         found = self.projection(projection)
-        watch = Watch(found, chat_id, after)
-
-        def poll() -> list[EntityState]:
-            watch.feed(self._rows_for([found], chat_id, watch.seen, self.last_sequence_number(chat_id)))
-            return watch.changes()
-
-        return Poll(poll, f"a change in chat {chat_id!r}")
+        return poll_entities(
+            Watch(found, chat_id, after),
+            lambda seen: self._rows_for([found], chat_id, seen, self.last_sequence_number(chat_id)),
+        )
 
     def close(self) -> None:
         self._wakeups.close()

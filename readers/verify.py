@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import cache
 from heapq import merge
 from itertools import chain, groupby
 
@@ -90,7 +91,7 @@ class Verifier:
         coverage = self._anchors.coverage(chat_id) if self._anchors else []
         anchors = self._anchors.of(chat_id) if self._anchors else []
         # Read before the rows, this is a bound on what they must include.
-        owed = next((anchor.sequence_number for anchor in reversed(anchors) if self._is_flushed(anchor)), 0)
+        owed = self._last_flushed(anchors)
         damage = self._walk(walk, anchors) or self._unnumbered(chat_id) or _shortfall(walk, owed, anchors)
         if not damage and (problem := next((each.problem for each in coverage if each.problem), None)):
             damage = Damage(0, "checkpoint", problem)
@@ -143,10 +144,13 @@ class Verifier:
         found = self._selection.database.fetch(query, [topic_id, partition_of(series)[0]])
         return found[0][0] if found else None
 
-    def _is_flushed(self, anchor: Anchor) -> bool:
+    def _last_flushed(self, anchors: list[Anchor]) -> int:
         """A topic that the sink no longer reads will bring no more rows."""
-        offset = self._sink_offset(anchor.topic_id, anchor.series)
-        return offset is None or offset > anchor.offset
+        sink_offset = cache(self._sink_offset)
+        for anchor in reversed(anchors):
+            if (offset := sink_offset(anchor.topic_id, anchor.series)) is None or offset > anchor.offset:
+                return anchor.sequence_number
+        return 0
 
     def _has_seen_all(self, covered: list[Coverage]) -> bool:
         """Whether the checkpoints, as they were before the rows were read, reach as far as the sink does now."""

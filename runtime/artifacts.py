@@ -35,9 +35,13 @@ class ArtifactStore:
             raise SettingsError(f"TURNLOG_ARTIFACT_URL: {error}") from None
 
     @classmethod
+    def if_any(cls, settings: Settings) -> Self | None:
+        return cls(url) if (url := settings.artifact_address()) else None
+
+    @classmethod
     def of(cls, settings: Settings) -> Self:
-        if url := settings.artifact_address():
-            return cls(url)
+        if store := cls.if_any(settings):
+            return store
         raise SettingsError("there is no artifact store; set TURNLOG_ARTIFACT_URL as the writers have it")
 
     def offload(self, event: Event) -> Event:

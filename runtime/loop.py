@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import psycopg
@@ -18,6 +19,7 @@ from .kafka import Partition
 from .postgres import DatabaseUnavailableError, NotMigratedError
 from .registry import RegistryUnavailableError
 from .settings import Settings
+from .subscription import Subscription
 
 _BATCH_RECORDS = 10_000
 _POLL_S = 0.25
@@ -76,6 +78,8 @@ class Step(Protocol):
     name: str
     topics: list[str]
     """The loop follows changes to it."""
+    pace_s: float
+    """While records keep coming, batches begin at least this far apart."""
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
         """Forget everything, and return the offset at which each partition goes on."""
@@ -117,8 +121,9 @@ class BatchLoop:
         self._step = step
         # A stable member takes its partitions back at once after a restart.
         member = {"group.instance.id": settings.worker_id} if settings.worker_id else {}
-        self._consumer = kafka.consumer(settings, group_of(settings, step.name), member)
-        self._subscribed: list[str] = []
+        self._consumer = kafka.consumer(settings, group := group_of(settings, step.name), member)
+        subscribe = partial(self._consumer.subscribe, on_assign=self._on_assign, on_revoke=self._on_revoke)
+        self._subscription = Subscription(settings, group, subscribe)
         self._owned: list[Partition] = []
         self._group_metadata: Any = None
         self._positions: dict[Partition, int] = {}
@@ -127,7 +132,7 @@ class BatchLoop:
         self._is_member = False
         metrics.ABORTS.labels(step.name)
         self._stale = False
-        self._check_at = self._retry_stopped_at = 0.0
+        self._check_at = self._retry_stopped_at = self._next_batch_at = 0.0
 
     def run(self, stop: threading.Event) -> None:
         try:
@@ -153,9 +158,7 @@ class BatchLoop:
         HEALTH.beat(self._step.name, error or stop or (None if self._is_member else "it is joining its group in Kafka"))
 
     def _turn(self) -> None:
-        if self._subscribed != self._step.topics:
-            self._subscribed = list(self._step.topics)
-            self._consumer.subscribe(self._subscribed, on_assign=self._on_assign, on_revoke=self._on_revoke)
+        self._subscription.follow(self._step.topics, {partition.topic for partition in self._owned})
         messages = self._poll()
         if self._stopped and time.monotonic() >= self._retry_stopped_at:
             self._stopped.clear()
@@ -163,6 +166,7 @@ class BatchLoop:
         if self._stale:
             self._recover()  # which reads these messages again
         elif batches := split_into_batches(messages, {each: self._positions[each] for each in self._reading}):
+            self._next_batch_at = time.monotonic() + self._step.pace_s
             with metrics.BATCH.labels(self._step.name).time():
                 self._step.process(batches)
             self._positions |= {partition: batch.next_offset for partition, batch in batches.items()}
@@ -171,13 +175,18 @@ class BatchLoop:
             self._check_at = time.monotonic() + _CHECK_EVERY_S
 
     def _poll(self) -> list[Message]:
+        messages = self._consumer.consume(_BATCH_RECORDS, 0)
+        if not all(message.error() for message in messages):
+            # They came during the last batch, so more will follow. A lone event is never held back.
+            if len(messages) < _BATCH_RECORDS and (early_s := self._next_batch_at - time.monotonic()) > 0:
+                time.sleep(early_s)
+                messages += self._consumer.consume(_BATCH_RECORDS, 0)
         # `consume` alone would wait out its timeout for a full batch.
-        first = self._consumer.poll(0 if self._stale else _POLL_S)
-        if first is None:
-            return []
-        if (error := first.error()) and error.code() == KafkaError._FATAL:
+        elif not messages and not self._stale and (first := self._consumer.poll(_POLL_S)) is not None:
+            messages = [first, *self._consumer.consume(_BATCH_RECORDS, 0)]
+        if messages and (error := messages[0].error()) and error.code() == KafkaError._FATAL:
             raise SystemExit(f"{self._step.name} cannot go on: {error.str()}")
-        return [first, *self._consumer.consume(_BATCH_RECORDS, 0)]
+        return messages
 
     def _recover(self) -> None:
         self._read(set())

@@ -37,9 +37,7 @@ def migrate(settings: Settings) -> None:
     with _alone(settings) as connection:
         _check_database(connection)
         _apply_migrations(connection)
-        _set_up_topics(
-            connection, settings, [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic], _LOG
-        )
+        _set_up_topics(connection, settings, settings.log_topics, _LOG)
 
 
 def migrate_projections(settings: Settings, names: Iterable[str]) -> None:
@@ -104,7 +102,7 @@ def _set_up_topics(connection: Connection, settings: Settings, names: list[str],
 
 def adopt_topics(connection: Connection, settings: Settings) -> list[str]:
     """Tie the database to the log's topics as they are now, creating any that is gone. Returns the new ones."""
-    names, client = [settings.events_topic, settings.stamped_topic, settings.dead_letters_topic], kafka.admin(settings)
+    names, client = settings.log_topics, kafka.admin(settings)
     recorded, found = recorded_topics(connection, names), kafka.describe_topics(client, names)
     partitions = recorded[settings.events_topic].partitions
     if missing := [name for name in names if name not in found]:

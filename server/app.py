@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..runtime import Settings, metrics
 from . import admin, events_in, inspector, reads, streams, traces_in
 from .callers import Parts
-from .errors import handle_errors, json_response
+from .errors import handle_errors, json_response, respond_to
 from .hub import Hub
 from .publisher import Publisher
 from .tenancy import Tenants
@@ -46,7 +46,24 @@ class _Edge:
         await self._app(scope, receive, send_with_headers)
 
 
-def create_app(settings: Settings, hub: Hub) -> FastAPI:
+class _Gate:
+    """Refuses a tenant that is over its limit before routing, which would be most of the cost."""
+
+    def __init__(self, app: ASGIApp, tenants: Tenants) -> None:
+        self._app, self._tenants = app, tenants
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if scope["type"] == "http":
+            request = Request(scope)
+            try:
+                self._tenants.admit_if_known(request.headers.get("authorization", "").partition(" ")[2])
+            except HTTPException as refusal:
+                app = await respond_to(request, refusal)
+        await app(scope, receive, send)
+
+
+def create_app(settings: Settings, hub: Hub) -> ASGIApp:
     parts = Parts(Tenants(settings), Publisher(settings), hub)
 
     @asynccontextmanager
@@ -69,9 +86,8 @@ def create_app(settings: Settings, hub: Hub) -> FastAPI:
         app.include_router(module.router, responses=_FAILURES)
     app.include_router(inspector.router)
     app.add_api_route("/healthz", _health, include_in_schema=False)
-    app.add_middleware(_Edge)
     handle_errors(app)
-    return app
+    return _Edge(_Gate(app, parts.tenants))
 
 
 async def _health() -> Response:

@@ -21,6 +21,8 @@ MAX_BODY_BYTES = 32 * MIB
 MAX_BATCH = 10_000
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _UPLOAD_S = 120
+# Such a body is parsed sooner than a thread could take it over, and has nothing to offload.
+_SMALL_BYTES = 2048
 # So many bytes count against the rate limit as one event does.
 _BYTES_PER_EVENT = 2048
 
@@ -62,10 +64,11 @@ async def parsed_body(request: Request, tenant: Tenant, parse: Callable[[bytes, 
     try:
         sent = await _receive(request, tenant, hold)
         meter.size_bytes = len(sent)
+        is_small = len(sent) <= _SMALL_BYTES and "gzip" not in encoding
         async with tenant.parsing:
             tenant.allowance.admit()  # the requests before this one are paid for by now
             try:
-                result = await asyncio.to_thread(work)
+                result = work() if is_small else await asyncio.to_thread(work)
             finally:
                 tenant.allowance.spend(max(meter.items, meter.size_bytes / _BYTES_PER_EVENT))
         hold(meter.size_bytes)

@@ -47,10 +47,10 @@ def not_found(what: str) -> HTTPException:
 
 def handle_errors(app: FastAPI) -> None:
     for kind in (RoutingError, RequestValidationError, TurnlogError):
-        app.add_exception_handler(kind, _respond)
+        app.add_exception_handler(kind, respond_to)
 
 
-async def _respond(request: Request, error: Exception) -> Response:
+async def respond_to(request: Request, error: Exception) -> Response:
     """Google's Status message, as OTLP asks, in the encoding of the request."""
     status, message, headers = _explain(error)
     if media_type_of(request) == PROTOBUF:

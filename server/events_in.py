@@ -12,7 +12,7 @@ from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
 from ..producers.importers import BadRecord, ImportOptions
 from ..producers.importers.json_events import event_from_json
 from ..producers.importers.json_stream import records_in
-from ..producers.sender import Outgoing
+from ..producers.outgoing import Outgoing
 from ..readers.outcomes import Outcome, find_outcomes
 from ..runtime.postgres import DatabaseUnavailableError
 from ..schemas import Event, InvalidEventError
@@ -99,7 +99,7 @@ async def post_events(
         return batch
 
     async with parsed_body(request, caller.tenant, parse) as batch:
-        await publisher.publish(batch.records)
+        await publisher.publish(batch.records, is_flooding=caller.tenant.allowance.is_flooding)
         answer: dict[str, Any] = {"ids": batch.ids, "rejected": batch.rejected}
         if wait:
             answer["outcomes"] = list(_describe(batch, await _outcomes(caller, batch.awaited, timeout)))

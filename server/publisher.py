@@ -8,13 +8,16 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from ..producers.sender import Outgoing, Sender
+from ..producers.outgoing import Outgoing, Packer
+from ..producers.sender import Sender
 from ..runtime import Settings
 from ..schemas import Event, TurnlogError
 
 # Below the ten seconds after which an OpenTelemetry exporter gives up.
 _PATIENCE_S = 5
-_LANES = 3
+# With a few, a small request seldom waits behind a large one.
+_THREADS = 3
+_FLOOD_LINGER_S = 0.1
 
 
 class KafkaUnavailableError(TurnlogError):
@@ -27,35 +30,25 @@ class _Parcel(NamedTuple):
     done: Future[None]
 
 
-class Publisher:
-    """A lane that is free sends all that is waiting. With a few, a small request seldom waits behind a large one."""
+class _Lane:
+    """Each of its threads, when it is free, sends all that is waiting."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._senders = [Sender(settings) for _ in range(_LANES)]
-        self._waiting: SimpleQueue[_Parcel] = SimpleQueue()
-        for sender in self._senders:
+    def __init__(self, settings: Settings, threads: int, linger_s: float = 0) -> None:
+        self.waiting: SimpleQueue[_Parcel] = SimpleQueue()
+        self._linger_s = linger_s
+        for sender in (Sender(settings) for _ in range(threads)):
             threading.Thread(target=self._run, args=[sender], name="turnlog-publisher", daemon=True).start()
-
-    def prepare(self, event: Event) -> Outgoing:
-        """In the request's own thread, so that a slow artifact store holds up no other."""
-        return self._senders[0].ready_to_send(event)
-
-    async def publish(self, records: list[Outgoing]) -> None:
-        """Return once Kafka has acknowledged every record."""
-        if records:
-            done: Future[None] = Future()
-            done.set_running_or_notify_cancel()
-            self._waiting.put(_Parcel(records, time.monotonic() + _PATIENCE_S, done))
-            await asyncio.wrap_future(done)
 
     def _run(self, sender: Sender) -> None:
         while True:
-            parcels = [self._waiting.get()]
+            parcels = [self.waiting.get()]
+            if self._linger_s:  # even a sleep of 0 would give up the GIL
+                time.sleep(self._linger_s)
             with suppress(Empty):
                 while True:
-                    parcels.append(self._waiting.get_nowait())
+                    parcels.append(self.waiting.get_nowait())
             try:
-                self._send(sender, parcels)
+                _send(sender, parcels)
             except Exception as error:  # this thread must outlive any failure
                 for parcel in parcels:
                     parcel.done.set_exception(error)
@@ -63,9 +56,32 @@ class Publisher:
                 for parcel in parcels:
                     parcel.done.set_result(None)
 
-    def _send(self, sender: Sender, parcels: list[_Parcel]) -> None:
-        deadline = max(parcels[0].deadline, time.monotonic() + 1)
-        records = [record for parcel in parcels for record in parcel.records]
-        if not sender.send(records, lambda: time.monotonic() < deadline):
-            sender.start_afresh()  # or events would arrive after their client was told that they did not
-            raise KafkaUnavailableError(f"Kafka: {sender.problem or 'no answer'}")
+
+def _send(sender: Sender, parcels: list[_Parcel]) -> None:
+    deadline = max(parcels[0].deadline, time.monotonic() + 1)
+    records = [record for parcel in parcels for record in parcel.records]
+    if not sender.send(records, lambda: time.monotonic() < deadline):
+        sender.start_afresh()  # or events would arrive after their client was told that they did not
+        raise KafkaUnavailableError(f"Kafka: {sender.problem or 'no answer'}")
+
+
+class Publisher:
+    """A broker's work goes by the send, far more than by the event. So tenants that flood share a few large sends."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._usual = _Lane(settings, _THREADS)
+        self._flooded = _Lane(settings, 1, _FLOOD_LINGER_S)
+        self._packer = Packer(settings)
+
+    def prepare(self, event: Event) -> Outgoing:
+        """In the request's own thread, so that a slow artifact store holds up no other."""
+        return self._packer.offloaded(self._packer.pack(event))
+
+    async def publish(self, records: list[Outgoing], *, is_flooding: bool = False) -> None:
+        """Return once Kafka has acknowledged every record."""
+        if records:
+            done: Future[None] = Future()
+            done.set_running_or_notify_cancel()
+            lane = self._flooded if is_flooding else self._usual
+            lane.waiting.put(_Parcel(records, time.monotonic() + _PATIENCE_S, done))
+            await asyncio.wrap_future(done)

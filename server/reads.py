@@ -1,12 +1,11 @@
 """The routes that read."""
 
-import base64
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Annotated, Any, TypeVar
+from operator import attrgetter
+from typing import Annotated
 
-import msgspec
 from fastapi import APIRouter, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
@@ -14,23 +13,16 @@ from ..projections.cost import Dimension
 from ..readers.dead_letters import LetterCursor
 from ..runtime.queries import PAGE_ROWS
 from ..schemas import Row
-from ..schemas.limits import MIB
 from ..schemas.offloading import ArtifactError
-from ..schemas.payloads import to_json
 from .callers import MAX_SEQUENCE_NUMBER, Caller, Reader
 from .errors import json_response, not_found
-
-T = TypeVar("T")
-
-_PAGE_BYTES = 16 * MIB
+from .paging import Cursor, Limit, opaque, page, position_in
 
 router = APIRouter(prefix="/v1", tags=["out"])
 
-Limit = Annotated[int, Query(ge=1, le=PAGE_ROWS)]
 Number = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER)]
 At = Annotated[int | None, Query(ge=0, le=MAX_SEQUENCE_NUMBER, description="As it was at this sequence number")]
 Slice = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER, description="From the rows after this one alone")]
-Cursor = Annotated[str | None, Query(description="The `next` of the page before")]
 
 
 async def answer(caller: Caller, read: Callable[[], object], chat_id: str | None = None) -> Response:
@@ -42,40 +34,11 @@ async def answer(caller: Caller, read: Callable[[], object], chat_id: str | None
     return await caller.tenant.read(work)
 
 
-def page(
-    name: str, items: Iterable[T], limit: int, as_json: Callable[[T], str], cursor_of: Callable[[T], object]
-) -> dict[str, Any]:
-    """`next` is null once the end is reached."""
-    texts, size_bytes, cursor = [], 0, None
-    for item in islice(items, limit):
-        texts.append(msgspec.Raw(as_json(item)))
-        size_bytes += len(texts[-1])
-        if len(texts) == limit or size_bytes > _PAGE_BYTES:
-            cursor = cursor_of(item)
-            break
-    return {name: texts, "next": cursor}
-
-
-def opaque(position: object) -> str:
-    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode()
-
-
-def position_in(cursor: str | None, kind: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=kind) if cursor else None
-    except (ValueError, msgspec.MsgspecError):
-        raise HTTPException(422, "after: it is not the `next` of an earlier page") from None
-
-
-def _json_of(item: Any) -> str:
-    return to_json(item.as_json())
-
-
 @router.get("/chats")
 async def list_chats(caller: Reader, after: Cursor = None, limit: Limit = 100) -> Response:
     """By id."""
     log = caller.tenant.log
-    return await answer(caller, lambda: page("chats", log.chats(after), limit, _json_of, lambda chat: chat.chat_id))
+    return await answer(caller, lambda: page("chats", log.chats(after), limit, lambda chat: chat.chat_id))
 
 
 @router.get("/activity")
@@ -87,7 +50,7 @@ async def list_latest_chats(
     def read() -> object:
         before = position_in(after, tuple[str, str])
         found = caller.tenant.log.latest_chats(search=search, status=status, only_runs=runs, before=before)
-        return page("chats", found, limit, _json_of, lambda chat: opaque(chat[:2]))
+        return page("chats", found, limit, lambda chat: opaque(chat[:2]))
 
     return await answer(caller, read)
 
@@ -140,13 +103,11 @@ async def list_events(
 
     def read() -> object:
         rows = log.iterate(chat_id, after, types=types)
-        return page("events", map(log.resolve, rows) if resolve else rows, limit, Row.to_json, _sequence_number)
+        return page(
+            "events", map(log.resolve, rows) if resolve else rows, limit, attrgetter("sequence_number"), Row.to_json
+        )
 
     return await answer(caller, read, chat_id)
-
-
-def _sequence_number(row: Row) -> int:
-    return row.sequence_number
 
 
 @router.get("/chats/{chat_id:id}/state")
@@ -246,7 +207,7 @@ async def list_entities(
     def read() -> object:
         position = position_in(after, tuple[str, str])
         found = caller.tenant.log.entities(name, chat_id=chat, status=status, after=position)
-        return page("entities", found, limit, _json_of, lambda entity: opaque(entity[:2]))
+        return page("entities", found, limit, lambda entity: opaque(entity[:2]))
 
     return await answer(caller, read)
 
@@ -276,6 +237,6 @@ async def list_dead_letters(caller: Reader, after: Cursor = None, limit: Limit =
 
     def read() -> object:
         letters = caller.tenant.log.dead_letters(after=position_in(after, LetterCursor))
-        return page("deadLetters", letters, limit, _json_of, lambda letter: opaque(LetterCursor.of(letter)))
+        return page("deadLetters", letters, limit, lambda letter: opaque(LetterCursor.of(letter)))
 
     return await answer(caller, read)

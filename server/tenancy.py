@@ -23,6 +23,8 @@ _THREADS_PER_TENANT = 2
 _TRUSTED_IN_AN_OUTAGE_S = 300
 _BURST_S = 2
 _MAX_RETRY_AFTER_S = 5
+# Shorter than any Retry-After, so that a client that obeys it does not count as flooding.
+_FLOODING_FOR_S = 0.9
 
 
 class Allowance:
@@ -31,6 +33,11 @@ class Allowance:
     def __init__(self, rate: int) -> None:
         self.rate = rate
         self._balance, self._at = float(rate * _BURST_S), time.monotonic()
+        self._refused_at = -math.inf
+
+    @property
+    def is_flooding(self) -> bool:
+        return time.monotonic() < self._refused_at + _FLOODING_FOR_S
 
     def spend(self, events: float) -> None:
         now = time.monotonic()
@@ -40,6 +47,7 @@ class Allowance:
     def admit(self) -> None:
         self.spend(0)
         if self._balance <= 0:
+            self._refused_at = self._at
             seconds = min(math.ceil(-self._balance / self.rate) or 1, _MAX_RETRY_AFTER_S)
             reason = f"this tenant is over its rate limit of {self.rate:,} events a second"
             raise HTTPException(429, reason, {"Retry-After": str(seconds)})
@@ -80,6 +88,10 @@ class Tenants:
             tenant = self._tenants[grant.tenant_id] = Tenant(self._logs.of(grant.tenant_id), rate, self._threads)
         tenant.allowance.rate = rate
         return tenant
+
+    def admit_if_known(self, key: str) -> None:
+        if grant := self._recent(hash_of(key)):
+            self.tenant_of(grant).allowance.admit()
 
     async def grant_of(self, key: str) -> Grant | None:
         key_hash = hash_of(key)

@@ -14,7 +14,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from ..producers.importers import BadRecord
 from ..producers.importers.json_stream import records_in
 from ..producers.otlp import events_by_span
-from ..producers.sender import Outgoing
+from ..producers.outgoing import Outgoing
 from ..schemas import InvalidEventError
 from .bodies import MAX_BATCH, Meter, parsed_body
 from .callers import Writer
@@ -65,7 +65,7 @@ async def post_traces(request: Request, caller: Writer) -> Response:
         return export
 
     async with parsed_body(request, caller.tenant, parse) as export:
-        await publisher.publish(export.records)
+        await publisher.publish(export.records, is_flooding=caller.tenant.allowance.is_flooding)
     answer = ExportTraceServiceResponse()
     if export.problems:
         answer.partial_success.rejected_spans = len(export.problems)

@@ -1,7 +1,6 @@
 """Running the server as a process."""
 
 import logging
-import resource
 import socket
 import sys
 from types import FrameType
@@ -30,21 +29,19 @@ class _Server(uvicorn.Server):
 
 
 def run_server(settings: Settings) -> None:
-    # Each subscriber holds a socket, and the usual soft limit is 1,024.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
     sys.setswitchinterval(0.0005)  # a thread that parses a large body must not keep the event loop waiting
     metrics.REGISTRY.register(LagCollector(settings))
     hub = Hub(settings)
     # Idle connections outlive the minute after which load balancers close theirs.
-    options = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 8, "access_log": False, "server_header": False}
+    options = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 8}
+    options |= dict.fromkeys(("access_log", "server_header", "proxy_headers"), False)
     server = _Server(uvicorn.Config(create_app(settings, hub), log_config=None, ws="none", **options))  # type: ignore[arg-type]
     server.hub = hub
     address = settings.http_host, settings.http_port
     try:
         family = socket.AF_INET6 if ":" in settings.http_host else socket.AF_INET
         listener = socket.create_server(address, family=family, backlog=4096)
-    except (OSError, OverflowError) as error:
+    except OSError as error:
         raise SettingsError(f"cannot listen on {address[0]} port {address[1]} ({error}); pass another --port") from None
     log.info("server listens on http://%s:%d for events and readers", *listener.getsockname()[:2])
     server.run([listener])

@@ -43,6 +43,7 @@ class _Series:
 
 class Checkpointer:
     name = "checkpointer"
+    pace_s = 0.0
 
     def __init__(self, settings: Settings) -> None:
         self.topics = [settings.stamped_topic]

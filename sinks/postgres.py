@@ -11,7 +11,7 @@ from ..runtime import Settings, kafka, metrics, queries
 from ..runtime.artifacts import ArtifactStore, StoreUnavailableError
 from ..runtime.continuity import require_continuity
 from ..runtime.kafka import Partition
-from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError, group_of
+from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError
 from ..runtime.postgres import ROWS_CHANNEL, Database
 from .removals import clean_artifacts
 from .tables import Writer, write_dead_letters, write_entities, write_rows
@@ -32,15 +32,15 @@ _END_FROZEN_SINKS = """
         AND wait_event = 'ClientRead' AND xact_start < now() - interval '6 seconds'
 """
 _RETRY_STORE_AFTER_S = 30
-_INSPECT_GROUP_EVERY_S = 10
-# Only a subscription that the broker has seen change is sure to cause a rebalance.
-_NARROW_S = 3
+# For what another sink has left undone.
+_CLEAN_WHEN_IDLE_EVERY_S = 10
 
 log = logging.getLogger(__name__)
 
 
 class PostgresSink:
     name = "sink"
+    pace_s = 0.0
 
     def __init__(self, settings: Settings) -> None:
         self._writers: dict[str, Writer] = {
@@ -50,10 +50,8 @@ class PostgresSink:
         self.topics = sorted(self._writers)
         self._database = Database(settings)
         self._admin = kafka.admin(settings)
-        self._store = ArtifactStore(url) if (url := settings.artifact_address()) else None
-        self._group = group_of(settings, self.name)
-        self._narrow_until, self._inspect_group_at = 0.0, time.monotonic() + _INSPECT_GROUP_EVERY_S
-        self._clean_at, self._usage = 0.0, Usage(settings)
+        self._store, self._usage = ArtifactStore.if_any(settings), Usage(settings)
+        self._clean_at = self._retry_store_at = 0.0
         self._recorded: dict[str, kafka.Topic] = {}
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
@@ -103,38 +101,27 @@ class PostgresSink:
                 rows += write(connection, records[write]) or []
             if records.keys() - {write_entities}:
                 connection.execute(f"NOTIFY {ROWS_CHANNEL}")
+                self._clean_at = 0
         metrics.count("stored", len(rows), sum(map(len, records.get(write_rows, ()))))
         self._usage.note(rows)
 
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
         # An idle sink must notice a restored backup too.
         stored = queries.sink_offsets(self._database.connection)
-        self._follow_topics({*self._writers, *(partition.topic for partition in stored)}, positions)
+        self.topics = sorted({*self._writers, *(partition.topic for partition in stored)})  # projections come and go
         if any(stored.get(partition) != offset for partition, offset in positions.items()):
             raise StaleStateError("the offsets in Postgres are not the ones that this sink left")
         self._clean_artifacts()
         return ()
 
-    def _follow_topics(self, topics: set[str], positions: Collection[Partition]) -> None:
-        """Projections come and go. A change that meets a broker's restart can leave their topics with no reader."""
-        now = time.monotonic()
-        if now >= self._narrow_until:
-            self.topics = sorted(topics)
-        if topics <= {partition.topic for partition in positions}:
-            self._inspect_group_at = now + _INSPECT_GROUP_EVERY_S
-        elif now >= self._inspect_group_at:
-            self._inspect_group_at = now + _INSPECT_GROUP_EVERY_S
-            if unread := kafka.unassigned_topics(self._admin, self._group, topics):
-                log.warning("no sink has been given %s; subscribing anew", ", ".join(sorted(unread)))
-                self.topics, self._narrow_until = sorted(self._writers), now + _NARROW_S
-
     def _clean_artifacts(self) -> None:
-        if self._store and time.monotonic() >= self._clean_at:
+        if self._store and time.monotonic() >= max(self._clean_at, self._retry_store_at):
             try:
-                clean_artifacts(self._database.connection, self._store)
+                if not clean_artifacts(self._database.connection, self._store):
+                    self._clean_at = time.monotonic() + _CLEAN_WHEN_IDLE_EVERY_S
             except StoreUnavailableError as error:
                 log.warning("erased chats keep their artifacts for now: %s", error)
-                self._clean_at = time.monotonic() + _RETRY_STORE_AFTER_S
+                self._retry_store_at = time.monotonic() + _RETRY_STORE_AFTER_S
 
     def close(self) -> None:
         self._database.close()

@@ -89,8 +89,8 @@ def clean_letters(connection: Connection, chats: Collection[Chat]) -> None:
         connection.execute(statement, columns_of(chats), prepare=False)
 
 
-def clean_artifacts(connection: Connection, store: ArtifactStore) -> None:
-    """After the commit, so that a store that is away stops no partition."""
+def clean_artifacts(connection: Connection, store: ArtifactStore) -> bool:
+    """After the commit, so that a store that is away stops no partition. False if there was nothing to do."""
     query = f"""
         SELECT tenant_id, chat_id, is_closed, removed_at, pending_artifacts FROM turnlog_removals
         WHERE pending_artifacts IS NOT NULL LIMIT {_CHATS_PER_PASS} FOR UPDATE SKIP LOCKED
@@ -103,6 +103,7 @@ def clean_artifacts(connection: Connection, store: ArtifactStore) -> None:
                 "UPDATE turnlog_removals SET pending_artifacts = NULL WHERE (tenant_id, chat_id) = (%s, %s)",
                 [tenant_id, chat_id],
             )
+    return bool(pending)
 
 
 def _digests(notes: list[str]) -> Iterator[str]:

@@ -5,7 +5,6 @@ import fcntl
 import itertools
 import logging
 import os
-import resource
 import signal
 from pathlib import Path
 
@@ -27,9 +26,6 @@ def run_projector(settings: Settings) -> None:
         migrate_projections(settings, projections)
         cursors = queries.recorded_topics(connection, [settings.cursors_topic])[settings.cursors_topic]
         generations.register(connection, {name: projection.version for name, projection in projections.items()})
-    # Each table and partition keeps a few files open.
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536) if most_files > 0 else 10240, most_files))
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs ten errors a second while Kafka is away
     # Faust narrates each step under the name of the module that subclasses it.
     for module in ("app", "store", "transport"):

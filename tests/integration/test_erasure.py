@@ -11,6 +11,7 @@ from samples import event
 from stacks import eventually
 
 from turnlog.operations.projections import LiveProjections
+from turnlog.operations.retention import expire_all
 from turnlog.producers import EventLogWriter
 from turnlog.projections import BUILT_IN
 from turnlog.readers import EventLog, EventRejectedError, verify_bundle
@@ -189,4 +190,16 @@ def test_an_idle_chat_is_exported_and_expires_and_its_user_can_return(stack, ten
     stack.run("projections", "audit", "--tenant", tenant)
     assert [each["content"] for each in log.live("messages", "../idle")] == ["back"]
     assert stack.json("expire", "--tenant", tenant, "--json") == []
+    stack.run("tenants", "retention", "off", "--tenant", tenant)
+
+
+def test_a_workers_round_of_retention_waits_its_turn_and_expires_the_idle_chats(stack, tenant, writer, log):
+    log.wait_for("idle", writer.write("note", chat_id="idle", created_at=datetime.now(UTC) - timedelta(days=2)))
+    stack.run("tenants", "retention", "1d", "--tenant", tenant)
+    with psycopg.connect(stack.settings.database_address()) as other_worker:
+        other_worker.execute("SELECT pg_advisory_xact_lock(hashtext('turnlog retention'))")
+        expire_all(stack.settings)
+        assert log.first_sequence_number("idle") == 1
+    expire_all(stack.settings)
+    assert [row.event_type for row in log.iterate("idle")] == ["turnlog.expired"]
     stack.run("tenants", "retention", "off", "--tenant", tenant)

@@ -8,6 +8,7 @@ import psutil
 import psycopg
 import pytest
 from api import Api
+from manual import examples, run_in_bash
 from stacks import Deployment, eventually
 
 from turnlog.deploy.kafka_node import check_jars, kafka_jars
@@ -63,6 +64,8 @@ def test_the_life_of_a_stack(own_stack):
         stack.run("up", "--detach")
     stack.run("ingest", "--chat", chat, input='{"type": "after.restart"}')
     assert stack.json("events", chat)[-1]["type"] == "after.restart"
+    [repair] = examples("docs/failures.md", "sh")
+    assert "projections will be rebuilt" in run_in_bash(repair, stack.environment, stack.home)
     stack.run("verify", chat)
 
     orphans = family(stack)

@@ -1,21 +1,14 @@
-import os
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from manual import ROOT, examples, run_in_bash
 
-ROOT = Path(__file__).parents[2]
 # The README comes first: it writes the chat that the other pages read.
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
 
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")])
 def test_the_examples_of_a_page_run(stack, page, tmp_path):
     script = tmp_path / "example.py"
     script.write_text("\n".join(examples(page, "python")), encoding="utf-8")
@@ -25,11 +18,17 @@ def test_the_examples_of_a_page_run(stack, page, tmp_path):
         assert stack.sql(query) is not None
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "bash")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "bash")])
 def test_the_commands_of_a_page_run(stack, page, tmp_path):
-    environment = stack.environment | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
-    command = ["bash", "-eo", "pipefail", "-c", "\n".join(examples(page, "bash"))]
-    done = subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    printed = run_in_bash("\n".join(examples(page, "bash")), stack.environment, tmp_path)
     for promised in examples(page, "output"):
-        assert promised.strip() in done.stdout
+        assert promised.strip() in printed
+
+
+def test_the_example_of_a_price_file_prices_a_call(stack, tenant, tmp_path):
+    [prices] = examples("docs/runs.md", "json")
+    (file := tmp_path / "prices.json").write_text(prices)
+    usage = '{"usage": {"inputTokens": 1000000, "outputTokens": 1000000}}'
+    call = f'{{"type": "harness.model.responded", "model": {{"modelId": "gpt-4o-mini"}}, "response": {usage}}}'
+    stack.run("ingest", "--chat", "c", "--tenant", tenant, input=call)
+    assert stack.json("report", "c", "--tenant", tenant, "--prices", file)[0]["total"]["costUsd"] == 0.6

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import kubernetes_validate
 import yaml
+from manual import ROOT, examples, run_in_bash
 from stacks import Deployment
 
 from turnlog.deploy.programs import from_conda_forge
 
-ROOT = Path(__file__).parents[2]
 FILES = ROOT / "deploy/production"
 BIN = Path(sys.executable).parent
 
@@ -68,6 +68,18 @@ def test_compose_is_valid_and_has_no_default_password():
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
     signers = {name for name, each in services.items() if any(v["source"] == "signing" for v in each["volumes"])}
     assert signers == {"set-up", "checkpointer"}
+
+
+def test_the_manuals_commands_for_compose_give_it_private_passwords(tmp_path):
+    """With no engine at hand, a command for Docker only resolves the service that it names."""
+    [compose, *_] = from_conda_forge("docker-compose", "5").rglob("docker-compose")
+    folder = shutil.copytree(FILES, tmp_path / "deploy/production", ignore=shutil.ignore_patterns(".env"))
+    docker = f'docker() {{ "{compose}" config "$([ "$2" = exec ] && echo "$3" || echo grafana)"; }}'
+    [commands] = examples("docs/deploying.md", "sh")
+    printed = run_in_bash(f"{docker}\n{commands}", os.environ, tmp_path)
+    passwords = {line.partition("=")[2] for line in (folder / ".env").read_text().splitlines()}
+    assert [len(each) for each in passwords if each in printed] == [48, 48]
+    assert (folder / ".env").stat().st_mode & 0o077 == 0
 
 
 def test_the_kubernetes_manifests_fit_its_schemas_and_every_worker_has_probes():

@@ -6,7 +6,13 @@ from contextlib import closing
 
 import pytest
 from api import Api, delta, new_key
-from confluent_kafka.admin import AclBinding, AdminClient
+from confluent_kafka.admin import (
+    AclBinding,
+    AdminClient,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
 from psycopg.conninfo import make_conninfo
 from stacks import Cluster, eventually
 
@@ -44,15 +50,16 @@ def start_broker(folder):
     make += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
     (folder / "broker.pem").write_text((folder / "key.pem").read_text() + (folder / "ca.pem").read_text())
-    module = "org.apache.kafka.common.security.plain.PlainLoginModule"
+    modules = "org.apache.kafka.common.security"
     users = " ".join(f'user_{name}="password of {name}"' for name in ACLS)
     properties = f"""
         listeners=PLAINTEXT://127.0.0.1:{inner},CONTROLLER://127.0.0.1:{controller},SASL_SSL://127.0.0.1:{secured}
         listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
         ssl.keystore.type=PEM
         ssl.keystore.location=../broker.pem
-        sasl.enabled.mechanisms=PLAIN
-        listener.name.sasl_ssl.plain.sasl.jaas.config={module} required {users};
+        sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-512
+        listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={modules}.scram.ScramLoginModule required;
+        listener.name.sasl_ssl.plain.sasl.jaas.config={modules}.plain.PlainLoginModule required {users};
         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
         super.users=User:ANONYMOUS
     """
@@ -82,7 +89,9 @@ def secured(stack, tmp_path):
             for kind, operation, prefix in (right.split(" ") for right in (*rights, "topic describe "))
         ]
         admin = AdminClient({"bootstrap.servers": f"127.0.0.1:{inner}"})
-        for created in admin.create_acls(bindings).values():
+        scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+        secrets = [UserScramCredentialUpsertion(user, scram, f"password of {user}".encode()) for user in ACLS]
+        for created in (*admin.alter_user_scram_credentials(secrets).values(), *admin.create_acls(bindings).values()):
             created.result()
         yield cluster
     finally:
@@ -92,10 +101,10 @@ def secured(stack, tmp_path):
             print(file.name, file.read_text()[-3000:], sep="\n")
 
 
-def login(cluster, user, password=None):
+def login(cluster, user, password=None, mechanism="SCRAM-SHA-512"):
     given = {
         "security.protocol": "SASL_SSL",
-        "sasl.mechanism": "PLAIN",
+        "sasl.mechanism": mechanism,
         "ssl.ca.location": str(cluster.home / "ca.pem"),
     }
     return given | {"sasl.username": user, "sasl.password": password or f"password of {user}"}
@@ -106,7 +115,7 @@ def as_variables(settings):
 
 
 def test_the_whole_pipeline_runs_with_the_least_rights(secured):
-    cluster, workers = secured, {}
+    cluster, workers, logins = secured, {}, {}
     cluster.environment |= as_variables(login(cluster, "migrate"))
     cluster.run("migrate")
     cluster.run("checkpoints", "new-key")
@@ -114,11 +123,8 @@ def test_the_whole_pipeline_runs_with_the_least_rights(secured):
         user = f"{role}_{uuid.uuid4().hex[:8]}"
         cluster.sql(f"CREATE ROLE {user} LOGIN PASSWORD 'secret' IN ROLE turnlog_{'api' if role == 'server' else role}")
         url = make_conninfo(cluster.settings.database_url, user=user, password="secret")
-        workers[role] = cluster.start(
-            role, TURNLOG_DATABASE_URL=url, TURNLOG_HTTP_PORT="0", **as_variables(login(cluster, role))
-        )
-        if role == "checkpointer":
-            as_checkpointer = {"TURNLOG_DATABASE_URL": url, **as_variables(login(cluster, role))}
+        logins[role] = {"TURNLOG_DATABASE_URL": url, **as_variables(login(cluster, role))}
+        workers[role] = cluster.start(role, TURNLOG_HTTP_PORT="0", **logins[role])
 
     with closing(
         EventLogWriter(settings=cluster.settings.override(kafka=login(cluster, "writer", "wrong"), spool_max_bytes=0))
@@ -127,7 +133,7 @@ def test_the_whole_pipeline_runs_with_the_least_rights(secured):
         assert "authentication" in eventually(lambda: refused.flush(2).problem).lower()
         refused.close(0)
     with (
-        EventLogWriter(settings=cluster.settings.override(kafka=login(cluster, "writer"))) as writer,
+        EventLogWriter(settings=cluster.settings.override(kafka=login(cluster, "writer", mechanism="PLAIN"))) as writer,
         EventLog(settings=cluster.settings) as log,
     ):
         log.wait_for("old", writer.write("note", {"text": "large " * 60_000}, chat_id="old"), 60)
@@ -139,8 +145,13 @@ def test_the_whole_pipeline_runs_with_the_least_rights(secured):
             assert api.delete("/v1/chats/c").json().keys() >= {"rows", "kafkaForgetsBy"}
             assert api.read("/v1/chats/c/verification")["anchoredThrough"] == 2
         cluster.run("tenants", "retention", "1s", "--export-to", cluster.home / "archive")
-        assert cluster.spawn("expire", environment=as_checkpointer).wait() == 0
+        assert cluster.spawn("expire", environment=logins["checkpointer"]).wait() == 0
         assert log.verify("old").tombstone["reason"] == "expired"
+    workers["projector"].terminate()
+    assert workers["projector"].wait(30) == 0
+    plain = as_variables(login(cluster, "projector", mechanism="PLAIN"))
+    workers["projector"] = cluster.start("projector", **logins["projector"] | plain)
+    cluster.run("ingest", "--chat", "later", input='{"type": "message.user", "content": "hello"}')
     cluster.run("projections", "audit")
     for worker in workers.values():
         worker.terminate()

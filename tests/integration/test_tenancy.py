@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -99,6 +100,26 @@ def test_a_tenant_over_its_limit_waits_and_no_other_does(stack, api, tenant):
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "5")
     assert "100 events a second" in refused.json()["message"]
     api.store("c", delta())
+
+
+def test_of_a_flood_exactly_the_requests_that_were_accepted_are_stored(stack, api, tenant):
+    def post(number):
+        return flood.post("/v1/events?chat=c", json=[delta(id=f"{number}.{each}") for each in range(20)]).status_code
+
+    stack.run("tenants", "limit", 100, "--tenant", f"{tenant}-2")
+    with Api(api.base_url, new_key(stack, f"{tenant}-2")) as flood, ThreadPoolExecutor(8) as clients:
+        statuses = []
+        while 200 not in statuses[statuses.index(429) if 429 in statuses else len(statuses) :][8:]:
+            statuses += clients.map(post, range(len(statuses), len(statuses) + 40))
+            api.store("c", delta())
+    expected = {f"{number}.{each}" for number, status in enumerate(statuses) if status == 200 for each in range(20)}
+    with (
+        EventLogWriter(f"{tenant}-2", settings=stack.settings) as writer,
+        EventLog(writer.tenant_id, settings=stack.settings) as log,
+    ):
+        log.wait_for("c", writer.write("end", chat_id="c"))
+        assert {row.id for row in log.iterate("c", types="content.delta")} == expected
+    assert set(statuses) == {200, 429}
 
 
 def test_the_servers_role_sees_one_tenant_whatever_the_query_says(stack, api, tenant):

@@ -1,11 +1,18 @@
-"""Keeping a long-running worker's memory down to what it uses."""
+"""A long-running worker's open files and memory."""
 
 import ctypes
 import gc
+import resource
 import threading
 import time
 
 _EVERY_S = 10
+
+
+def allow_many_open_files() -> None:
+    """The usual soft limit is 1,024, and each subscriber holds a socket, and each table's partition a few files."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**20) if most > 0 else 10240, most))
 
 
 def manage_memory() -> None:
