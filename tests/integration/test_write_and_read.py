@@ -126,8 +126,14 @@ def test_the_async_reader(stack, writer, tenant):
             await tail.aclose()
             assert [each async for each in log.iterate("c")] == tailed
             assert (tailed[0], (await log.verify("c")).rows) == (row, 2)
+            assert (await log.first_sequence_number("c"), await log.last_sequence_number("c")) == (1, 2)
 
     asyncio.run(read())
+
+
+def test_the_async_reader_has_every_method_of_the_other():
+    missing = {name for name in dir(EventLog) if not name.startswith("_")} - set(dir(AsyncEventLog))
+    assert missing == {"has_checkpoints", "projection"}  # for the command line and the server, not in the manual
 
 
 @pytest.fixture
