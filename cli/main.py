@@ -40,7 +40,8 @@ def main() -> None:
     except Exception as error:
         if (message := _explain(error)) is None:
             raise
-        status = f"turnlog: {message}"
+        logging.getLogger("turnlog").error("turnlog: %s", message)  # as JSON, in a worker
+        status = 1
     sys.exit(status)
 
 

@@ -1,13 +1,9 @@
 """The commands for a production deployment."""
 
-import logging
 import signal
 import threading
 from argparse import Namespace
 from collections.abc import Callable
-
-import psycopg
-from confluent_kafka import KafkaException
 
 from ..operations.growth import grow as run_growth
 from ..operations.repair import repair as run_repair
@@ -22,7 +18,6 @@ from ..runtime.migrate import migrate as run_migrations
 from ..runtime.migrate import migrate_projections
 from ..runtime.registry import read_framed_records
 from ..runtime.resources import allow_many_open_files, manage_memory
-from ..schemas import TurnlogError
 from ..sinks.checkpointer import Checkpointer
 from ..sinks.postgres import PostgresSink
 from .output import note
@@ -53,13 +48,7 @@ def run(arguments: Namespace) -> None:
     read_framed_records(settings)
     allow_many_open_files()
     manage_memory()
-    try:
-        work(settings)
-    except (TurnlogError, KafkaException, psycopg.Error):
-        raise  # which have a message for the operator
-    except Exception:
-        logging.getLogger("turnlog").exception("the worker has met a bug, and ends")
-        raise SystemExit(1) from None
+    work(settings)
 
 
 def _worker(role: str) -> Callable[[Settings], None]:

@@ -2,6 +2,8 @@
 
 import json
 import logging
+import sys
+import threading
 import traceback
 
 from ..schemas.times import to_iso
@@ -22,7 +24,15 @@ class _JsonLines(logging.Formatter):
         return json.dumps(line)
 
 
+def _log_bug(error: BaseException | None) -> None:
+    logging.getLogger(__name__).error("the worker has met a bug", exc_info=error)
+
+
 def log_as_json(role: str) -> None:
+    """Also what Python would print itself: warnings, and errors that nothing catches."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(role))
     logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    sys.excepthook = lambda kind, error, stack: _log_bug(error)
+    threading.excepthook = lambda caught: _log_bug(caught.exc_value)

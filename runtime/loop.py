@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import psycopg
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
+from ..schemas import TurnlogError
 from . import kafka, metrics
 from .artifacts import StoreUnavailableError
 from .health import HEALTH
@@ -185,7 +186,7 @@ class BatchLoop:
         elif not messages and not self._stale and (first := self._consumer.poll(_POLL_S)) is not None:
             messages = [first, *self._consumer.consume(_BATCH_RECORDS, 0)]
         if messages and (error := messages[0].error()) and error.code() == KafkaError._FATAL:
-            raise SystemExit(f"{self._step.name} cannot go on: {error.str()}")
+            raise TurnlogError(f"{self._step.name} cannot go on: {error.str()}")
         return messages
 
     def _recover(self) -> None:

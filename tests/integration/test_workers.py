@@ -1,6 +1,8 @@
 """The stamper and the sink, against topics and a database that each test has to itself."""
 
+import json
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -259,3 +261,20 @@ def test_the_sink_subscribes_anew_to_topics_that_its_group_has_missed(cluster):
     finally:
         stop.set()
         thread.join()
+
+
+def test_a_worker_whose_name_is_taken_ends_and_says_why_as_json(cluster):
+    twins = []
+    try:
+        for _ in range(2):
+            twins.append(
+                cluster.spawn("run", "stamper", environment={"TURNLOG_WORKER_ID": "twin"}, stderr=subprocess.PIPE)
+            )
+        [fenced] = eventually(lambda: [each for each in twins if each.poll() is not None])
+        lines = [json.loads(line) for line in fenced.stderr]
+        assert (fenced.returncode, lines[-1]["level"], lines[-1]["role"]) == (1, "error", "stamper")
+        assert "stamper cannot go on" in lines[-1]["message"] and "fenced" in lines[-1]["message"]
+    finally:
+        for each in twins:
+            each.kill()
+            each.communicate()
