@@ -10,7 +10,7 @@ import faust
 from turnlog.projections import BUILT_IN
 from turnlog.runtime import Settings
 from turnlog.schemas import Row
-from turnlog.schemas.codec import ROWS
+from turnlog.schemas.avro.codec import ROWS
 
 
 async def main(wanted, result_file):
@@ -32,7 +32,7 @@ async def main(wanted, result_file):
             if number == 0:
                 print("the peer reads its partitions", file=sys.stderr, flush=True)
                 start = time.perf_counter()
-            row = Row.from_stamped(ROWS.decode(record))
+            row = Row.from_record(ROWS.decode(record))
             for projection, table in tables.items():
                 if projection.reads(row.event_type) and (key := projection.key_of(row)) is not None:
                     key = f"{row.tenant_id}/{row.chat_id}/{key}"

@@ -17,7 +17,7 @@ from psycopg.conninfo import make_conninfo
 from turnlog.operations.projections import LiveProjections
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings
-from turnlog.runtime.queries import EVENT_BY_KEY, columns_of
+from turnlog.runtime.postgres.log_table import EVENT_BY_KEY, columns_of
 
 PARTITIONS = 8
 _cluster_numbers = itertools.count()

@@ -12,7 +12,7 @@ from workloads import agent_mix
 from server import new_key, port_of
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from browsers import chromium
+from support.browsers import chromium
 
 SIZES = (1000, 100_000)
 

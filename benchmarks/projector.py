@@ -9,7 +9,7 @@ from workloads import agent_mix
 
 from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
-from turnlog.runtime.lag import lag_by_stage
+from turnlog.runtime.worker.lag import lag_by_stage
 
 EVENTS = 400_000
 PEER_EVENTS = 20_000

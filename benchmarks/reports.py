@@ -11,8 +11,8 @@ from harness import fresh_stack
 
 from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
-from turnlog.projections.prices import PriceBook, as_usage
-from turnlog.projections.usage import Tokens
+from turnlog.projections.cost.prices import PriceBook, as_usage
+from turnlog.projections.cost.usage import Tokens
 from turnlog.readers import EventLog
 
 MODELS = [

@@ -15,8 +15,8 @@ from workloads import agent_mix, as_events
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import kafka
-from turnlog.schemas.codec import EVENTS
-from turnlog.schemas.event import record_key
+from turnlog.schemas.avro.codec import EVENTS
+from turnlog.schemas.records.event import record_key
 from turnlog.schemas.times import now_us
 
 RUNS = range(1, 4)

@@ -3,9 +3,9 @@
 import itertools
 import random
 
-from turnlog.schemas.event import new_event
 from turnlog.schemas.ids import IdSequence
-from turnlog.schemas.payloads import capture
+from turnlog.schemas.payloads.json_text import capture
+from turnlog.schemas.records.event import new_event
 from turnlog.schemas.times import now_us
 
 CHATS = 2000

@@ -1,3 +1,3 @@
-from .main import main
+from turnlog.cli.main import main
 
 main()

@@ -6,7 +6,7 @@ import os
 import sys
 from importlib import import_module
 
-from .parser import build_parser
+from turnlog.cli.parser import build_parser
 
 _SERVER_EXTRA = {
     "psutil",
@@ -28,7 +28,7 @@ def main() -> None:
     logging.getLogger("turnlog").setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    module, _, function = arguments.handler.partition(".")
+    module, _, function = arguments.handler.rpartition(".")
     try:
         status = getattr(import_module(f".{module}", __package__), function)(arguments)
         sys.stdout.flush()
@@ -50,7 +50,7 @@ def _explain(error: Exception) -> str | None:
     from confluent_kafka import KafkaException
     from psycopg import Error as PostgresError
 
-    from ..schemas import TurnlogError
+    from turnlog.schemas import TurnlogError
 
     if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] in _SERVER_EXTRA:
         return "this command needs the `server` extra: in turnlog's folder, run pip install '.[server]'"

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from ..schemas.payloads import to_json
+from turnlog.schemas.payloads.json_text import to_json
 
 _CONTROLS = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 

@@ -1,1 +1,1 @@
-"""The local stack."""
+"""Running turnlog: the local stack, and the files for production."""

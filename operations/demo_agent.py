@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from ..producers import EventLogWriter, record_stream, record_tool_call, resolve_interrupt
-from ..readers import EventLog
-from ..replay import Run, Runs
-from ..schemas.run_events import ModelResponse
+from turnlog.producers import EventLogWriter, record_stream, record_tool_call, resolve_interrupt
+from turnlog.readers import EventLog
+from turnlog.replay import Run, Runs
+from turnlog.schemas.run_events import ModelResponse
 
 _ANSWER = "Order 1042 arrived damaged, so you are owed $40. A refund needs approval; I am asking for it now."
 

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import BinaryIO, Self
 
-from ..producers import EventLogWriter
-from ..producers.importers import BadRecord, ImportOptions, read_events
-from ..readers.outcomes import find_outcomes
-from ..runtime import Settings
-from ..runtime.postgres import Database, DatabaseUnavailableError
-from ..runtime.queries import recorded_topics
-from ..schemas import Event, InvalidEventError, TurnlogError
-from ..schemas.event import NO_CHAT
-from ..schemas.limits import MIB
+from turnlog.producers import EventLogWriter
+from turnlog.producers.importers import BadRecord, ImportOptions, read_events
+from turnlog.readers.queries.outcomes import find_outcomes
+from turnlog.runtime import Settings
+from turnlog.runtime.postgres.connections import Database, DatabaseUnavailableError
+from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.schemas import Event, InvalidEventError, TurnlogError
+from turnlog.schemas.limits import MIB
+from turnlog.schemas.records.event import NO_CHAT
 
 _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 2 * MIB

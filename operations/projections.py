@@ -5,17 +5,19 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from ..projections import Fold, Projection, ProjectionError
-from ..projections.definition import WHOLE_CHAT
-from ..readers.entities import StoredEntity, stored_entities
-from ..readers.selection import Selection
-from ..runtime import Settings, generations, queries
-from ..runtime.postgres import Database
-from ..schemas import Row
-from ..schemas.entity import status_of
-from ..schemas.event import Chat
-from ..schemas.payloads import to_json
-from .catching_up import Workers
+from turnlog.operations.cluster.catching_up import Workers
+from turnlog.projections import Fold, Projection, ProjectionError
+from turnlog.projections.definition import WHOLE_CHAT
+from turnlog.readers.queries.entities import StoredEntity, stored_entities
+from turnlog.readers.queries.selection import Selection
+from turnlog.runtime import Settings
+from turnlog.runtime.postgres import generations, log_table
+from turnlog.runtime.postgres.connections import Database
+from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.schemas import Row
+from turnlog.schemas.payloads.json_text import to_json
+from turnlog.schemas.records.entity import status_of
+from turnlog.schemas.records.event import Chat
 
 _CHATS_PER_PAGE = 2000
 
@@ -43,7 +45,7 @@ class LiveProjections:
         self._settings, self._database = settings, Database(settings)
         self._workers = Workers(settings, self._database, timeout_s)
         topic = settings.stamped_topic
-        self._partition_count = queries.recorded_topics(self._database.connection, [topic])[topic].partitions
+        self._partition_count = recorded_topics(self._database.connection, [topic])[topic].partitions
         self.chats_audited = 0
 
     def statuses(self) -> list[ProjectionStatus]:
@@ -81,7 +83,7 @@ class LiveProjections:
         """Safe while events arrive: each entity is compared at the sequence number that it has reached."""
         names = [projection.name for projection in projections]
         after = tenant_id or "", ""
-        while page := queries.chat_lengths(self._database.connection, after, _CHATS_PER_PAGE):
+        while page := log_table.chat_lengths(self._database.connection, after, _CHATS_PER_PAGE):
             after = max(page)
             self.catch_up(names)
             for chat, length in page.items():

@@ -1,9 +1,9 @@
 """Getting events in."""
 
-from .recording import record_async_stream, record_stream, record_tool_call, resolve_interrupt
-from .results import DeliveryError, FlushResult
-from .scrubbing import ScrubError, keep_only
-from .writer import EventLogWriter
+from turnlog.producers.delivery.results import DeliveryError, FlushResult
+from turnlog.producers.recording import record_async_stream, record_stream, record_tool_call, resolve_interrupt
+from turnlog.producers.scrubbing import ScrubError, keep_only
+from turnlog.producers.writer import EventLogWriter
 
 __all__ = [
     "DeliveryError",

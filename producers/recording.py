@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, get_args
 
-from ..schemas import InvalidEventError
-from ..schemas.ids import new_id
-from .writer import EventLogWriter, Origin
+from turnlog.producers.writer import EventLogWriter, Origin
+from turnlog.schemas import InvalidEventError
+from turnlog.schemas.ids import new_id
 
 Chunk = TypeVar("Chunk")
 Decision = Literal["approve", "deny", "edit", "timeout"]

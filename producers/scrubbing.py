@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..schemas import TurnlogError
-from ..schemas.payloads import capture, from_json
+from turnlog.schemas import TurnlogError
+from turnlog.schemas.payloads.json_text import capture, from_json
 
 Scrub = Callable[[str, dict[str, Any]], dict[str, Any]]
 """Gets an event's type and a copy of its payload as plain JSON, and returns the payload to store."""

@@ -11,19 +11,19 @@ from datetime import datetime
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Required, Self, TypedDict, TypeVar, Unpack, cast
 
-from ..runtime import Settings
-from ..schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
-from ..schemas.event import DEFAULT_TENANT, check_id, new_event
-from ..schemas.ids import IdSequence, derive_idempotent_id
-from ..schemas.manifests import MANIFEST_TYPE, hash_of
-from ..schemas.mime import mime_type_of
-from ..schemas.payloads import capture, check_payload, from_json
-from ..schemas.times import now_us, to_microseconds
-from . import teardown
-from .delivery import Delivery
-from .results import DeliveryError, FlushResult
-from .scrubbing import Scrub, scrubbed
-from .spool import size_bytes
+from turnlog.producers.delivery import teardown
+from turnlog.producers.delivery.queue import Delivery
+from turnlog.producers.delivery.results import DeliveryError, FlushResult
+from turnlog.producers.delivery.spool import size_bytes
+from turnlog.producers.scrubbing import Scrub, scrubbed
+from turnlog.runtime import Settings
+from turnlog.schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
+from turnlog.schemas.ids import IdSequence, derive_idempotent_id
+from turnlog.schemas.payloads.json_text import capture, check_payload, from_json
+from turnlog.schemas.payloads.manifests import MANIFEST_TYPE, hash_of
+from turnlog.schemas.payloads.mime import mime_type_of
+from turnlog.schemas.records.event import DEFAULT_TENANT, check_id, new_event
+from turnlog.schemas.times import now_us, to_microseconds
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
@@ -193,7 +193,7 @@ class EventLogWriter(Writer):
 
     def collect(self) -> Iterable["Metric"]:
         """This makes the writer a Prometheus collector: `registry.register(writer)`."""
-        from ..runtime.metrics import writer_metrics  # an application without Prometheus need not import it
+        from turnlog.runtime.metrics import writer_metrics  # an application without Prometheus need not import it
 
         counts = self._delivery.counts() if self._delivery else (0, 0, 0, 0)
         return writer_metrics(*counts, size_bytes(self._settings.spool_folder()))

@@ -1,23 +1,31 @@
 """Pure folds over rows. One definition serves the offline fold and the live projector."""
 
-from .artifacts import artifacts
-from .catalog import BUILT_IN
-from .chat import config, summary, user_cards
-from .definition import Fold, FoldResult, Projection, ProjectionError, fold
-from .lifecycles import create_job_projection, exports, interrupts, jobs, subagents, tool_calls
-from .messages import Content, ContentLedger, messages, replay_content_events
-from .runs import run_state
-from .session import SessionState, hydrate_from_events
+from turnlog.projections.builtin.artifacts import artifacts
+from turnlog.projections.builtin.catalog import BUILT_IN
+from turnlog.projections.builtin.chat import config, summary, user_cards
+from turnlog.projections.builtin.lifecycles import (
+    create_job_projection,
+    exports,
+    interrupts,
+    jobs,
+    subagents,
+    tool_calls,
+)
+from turnlog.projections.builtin.messages import Content, ContentLedger, messages, replay_content_events
+from turnlog.projections.builtin.runs import run_state
+from turnlog.projections.definition import Entity, Fold, FoldResult, Projection, ProjectionError, fold
+from turnlog.projections.views.chat_state import ChatState, hydrate_from_events
 
 __all__ = [
     "BUILT_IN",
+    "ChatState",
     "Content",
     "ContentLedger",
+    "Entity",
     "Fold",
     "FoldResult",
     "Projection",
     "ProjectionError",
-    "SessionState",
     "artifacts",
     "config",
     "create_job_projection",

@@ -8,9 +8,9 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..schemas import Row, TurnlogError
-from ..schemas.event import is_id
-from ..schemas.payloads import to_json
+from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.payloads.json_text import to_json
+from turnlog.schemas.records.event import NO_CHAT, is_id
 
 WHOLE_CHAT = ""
 """The key of the one entity that a projection without `key` has."""
@@ -22,11 +22,19 @@ class ProjectionError(TurnlogError):
 
 @dataclass(slots=True)
 class Entity:
+    """The state that a projection keeps for one key of one chat."""
+
+    chat_id: str
     key: str
+    """Empty if the projection has one state for the whole chat."""
     state: Any
     first_sequence_number: int
     sequence_number: int = 0
     """Of the last row folded in."""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the entity as the command line and the HTTP API show it."""
+        return {"chatId": self.chat_id, "key": self.key, "sequenceNumber": self.sequence_number, "state": self.state}
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +119,7 @@ class Fold:
         if (key := self.projection.key_of(row)) is None:
             return None
         if (entity := self.entities.get(key)) is None:
-            entity = self.entities[key] = Entity(key, None, row.sequence_number)
+            entity = self.entities[key] = Entity(row.chat_id or NO_CHAT, key, None, row.sequence_number)
         self.projection.step(entity, row)
         return entity
 

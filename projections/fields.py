@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..schemas import Row
+from turnlog.schemas import Row
 
 State = dict[str, Any]
 

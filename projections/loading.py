@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from importlib import import_module
 
-from .catalog import BUILT_IN
-from .definition import Projection, ProjectionError
+from turnlog.projections.builtin.catalog import BUILT_IN
+from turnlog.projections.definition import Projection, ProjectionError
 
 
 def load_projections(modules: Iterable[str]) -> dict[str, Projection]:

@@ -1,20 +1,20 @@
 """Getting events out."""
 
-from .async_log import AsyncEventLog
-from .bundle import BundleError, verify_bundle
-from .chain_walk import Damage, Verification
-from .chats import EventRejectedError
-from .entities import EntityState
-from .log import EventLog
-from .outcomes import Outcome
-from .selection import ChatExtent, Filters, SessionPage
+from turnlog.integrity.bundle import BundleError, verify_bundle
+from turnlog.integrity.chain_walk import Damage, Verification
+from turnlog.projections import Entity
+from turnlog.readers.async_log import AsyncEventLog
+from turnlog.readers.chat_reader import EventRejectedError
+from turnlog.readers.log import EventLog
+from turnlog.readers.queries.outcomes import Outcome
+from turnlog.readers.queries.selection import ChatExtent, Filters, SessionPage
 
 __all__ = [
     "AsyncEventLog",
     "BundleError",
     "ChatExtent",
     "Damage",
-    "EntityState",
+    "Entity",
     "EventLog",
     "EventRejectedError",
     "Filters",

@@ -6,15 +6,14 @@ from contextlib import aclosing
 from itertools import islice
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from ..projections import Projection
-from ..runtime import Settings
-from ..runtime.queries import PAGE_ROWS
-from ..schemas import Row
-from ..schemas.event import DEFAULT_TENANT
-from .entities import EntityState
-from .log import EventLog
-from .polls import poll_event, poll_rows
-from .waiting import follow_async
+from turnlog.projections import Entity, Projection
+from turnlog.readers.following.polls import poll_event, poll_rows
+from turnlog.readers.following.waiting import follow_async
+from turnlog.readers.log import EventLog
+from turnlog.runtime import Settings
+from turnlog.runtime.postgres.log_table import PAGE_ROWS
+from turnlog.schemas import Row
+from turnlog.schemas.records.event import DEFAULT_TENANT
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -102,7 +101,7 @@ class AsyncEventLog:
 
     def watch(
         self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None
-    ) -> AsyncIterator[EntityState]:
+    ) -> AsyncIterator[Entity]:
         return follow_async(self._log._wakeups, self._log._poll_entities(projection, chat_id, after), timeout)
 
     async def __aenter__(self) -> Self:

@@ -6,34 +6,34 @@ from functools import cached_property
 from itertools import chain, islice
 from typing import Any, Self, Unpack
 
-from ..projections import BUILT_IN, Projection, ProjectionError, SessionState
-from ..projections.cost import Dimension, Report
-from ..projections.fields import mapping
-from ..projections.price_file import PriceFile
-from ..projections.runs import UNKNOWN
-from ..projections.session import join_states
-from ..runtime import Settings
-from ..runtime.artifacts import ArtifactStore
-from ..runtime.postgres import Database
-from ..runtime.queries import PAGE_ROWS
-from ..runtime.wakeups import Wakeups
-from ..schemas import Row
-from ..schemas.dead_letter import DeadLetter
-from ..schemas.event import DEFAULT_TENANT, check_id
-from ..schemas.payloads import from_json
-from .activity import Activity, latest_chats
-from .anchors import Anchors
-from .artifacts import Artifact, artifacts_of, digest_in
-from .bundle import bundle_lines
-from .chain_walk import Verification
-from .chats import ChatReader
-from .costs import Costs, costs_of
-from .dead_letters import LetterCursor, dead_letter_pages
-from .entities import EntityState, Watch, live_entities
-from .polls import poll_entities, poll_event, poll_rows
-from .selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
-from .verify import Verifier, stored_manifest
-from .waiting import Poll, follow
+from turnlog.integrity.chain_walk import Verification
+from turnlog.projections import BUILT_IN, ChatState, Entity, Projection, ProjectionError
+from turnlog.projections.builtin.runs import UNKNOWN
+from turnlog.projections.cost.price_file import PriceFile
+from turnlog.projections.cost.report import Dimension, Report
+from turnlog.projections.fields import mapping
+from turnlog.projections.views.chat_state import join_states
+from turnlog.readers.chat_reader import ChatReader
+from turnlog.readers.following.polls import poll_entities, poll_event, poll_rows
+from turnlog.readers.following.waiting import Poll, follow
+from turnlog.readers.queries.activity import Activity, latest_chats
+from turnlog.readers.queries.artifacts import Artifact, artifacts_of, digest_in
+from turnlog.readers.queries.costs import Costs, costs_of
+from turnlog.readers.queries.dead_letters import LetterCursor, dead_letter_pages
+from turnlog.readers.queries.entities import Watch, live_entities
+from turnlog.readers.queries.selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
+from turnlog.readers.verification.anchors import Anchors
+from turnlog.readers.verification.export import bundle_lines
+from turnlog.readers.verification.verifier import Verifier, stored_manifest
+from turnlog.runtime import Settings
+from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.postgres.connections import Database
+from turnlog.runtime.postgres.log_table import PAGE_ROWS
+from turnlog.runtime.postgres.wakeups import Wakeups
+from turnlog.schemas import Row
+from turnlog.schemas.payloads.json_text import from_json
+from turnlog.schemas.records.dead_letter import DeadLetter
+from turnlog.schemas.records.event import DEFAULT_TENANT, check_id
 
 
 class EventLog(ChatReader):
@@ -81,7 +81,7 @@ class EventLog(ChatReader):
         """The chats that have a row of the session, in the order of those rows' times."""
         return self._selection.session_chats(session_id)
 
-    def hydrate_session(self, session_id: str) -> SessionState:
+    def hydrate_session(self, session_id: str) -> ChatState:
         return join_states((chat_id, self.hydrate(chat_id)) for chat_id in self.session_chats(session_id))
 
     def session_report(self, session_id: str, *, prices: PriceFile = None) -> Report:
@@ -186,7 +186,7 @@ class EventLog(ChatReader):
         chat_id: str | None = None,
         status: str | None = None,
         after: tuple[str, str] | None = None,
-    ) -> Iterator[EntityState]:
+    ) -> Iterator[Entity]:
         """From the live table, by chat and key; `after` is such a pair."""
         found = self._live_projection(projection)
         return live_entities(self._selection, found, chat_id, status, after, lambda chat: self._rows_for([found], chat))
@@ -198,7 +198,7 @@ class EventLog(ChatReader):
 
     def watch(
         self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None
-    ) -> Iterator[EntityState]:
+    ) -> Iterator[Entity]:
         """Each entity that has changed since row `after`, then each again whenever it changes."""
         return follow(self._wakeups, self._poll_entities(projection, chat_id, after), timeout)
 
@@ -227,7 +227,7 @@ class EventLog(ChatReader):
         """The stored rows, then each new one. Raises TimeoutError after `timeout` seconds without a row."""
         return follow(self._wakeups, poll_rows(self._selection, chat_id, after, types), timeout)
 
-    def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[EntityState]:
+    def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[Entity]:
         found = self.projection(projection)
         return poll_entities(
             Watch(found, chat_id, after),

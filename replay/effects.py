@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import Any, NamedTuple, TypeVar
 
-from .errors import RunLogError
+from turnlog.replay.errors import RunLogError
 
 T = TypeVar("T")
 

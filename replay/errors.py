@@ -1,8 +1,8 @@
 from typing import Any
 
-from ..schemas import TurnlogError
-from ..schemas.manifests import differences
-from ..schemas.run_events import Error
+from turnlog.schemas import TurnlogError
+from turnlog.schemas.payloads.manifests import differences
+from turnlog.schemas.run_events import Error
 
 
 class RunLogError(TurnlogError):

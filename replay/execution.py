@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ..schemas.ids import new_id
-from .effects import Call, Logic
-from .errors import CapabilityDriftError, RunFailedError, RunLogError, describe
-from .journal import Journal, as_recorded, digest
-from .scope import Body, Scope
+from turnlog.replay.effects import Call, Logic
+from turnlog.replay.errors import CapabilityDriftError, RunFailedError, RunLogError, describe
+from turnlog.replay.frame import Body, Frame
+from turnlog.replay.journal import Journal, as_recorded, digest
+from turnlog.schemas.ids import new_id
 
 
 def execute(journal: Journal, agent: Body, *, retry: bool) -> Logic[Any]:
@@ -18,7 +18,7 @@ def execute(journal: Journal, agent: Body, *, retry: bool) -> Logic[Any]:
         yield from journal.commit("RunRetried", {})
         yield from journal.read()
     try:
-        output = as_recorded((yield Call(lambda: agent(Scope(journal)))))
+        output = as_recorded((yield Call(lambda: agent(Frame(journal)))))
     except RunLogError:
         raise
     except Exception as error:

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from typing import Any
 
-from ..schemas import Row
-from ..schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
+from turnlog.schemas import Row
+from turnlog.schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
 
 Payload = dict[str, Any]
 

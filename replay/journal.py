@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..producers.writer import Writer
-from ..readers.chats import ChatReader
-from ..schemas import InvalidEventError, Row, TurnlogError
-from ..schemas.manifests import hash_of
-from ..schemas.payloads import capture, from_json
-from .effects import Blocking, Logic
-from .errors import RunLogError
-from .history import TYPES, History
+from turnlog.producers.writer import Writer
+from turnlog.readers.chat_reader import ChatReader
+from turnlog.replay.effects import Blocking, Logic
+from turnlog.replay.errors import RunLogError
+from turnlog.replay.history import TYPES, History
+from turnlog.schemas import InvalidEventError, Row, TurnlogError
+from turnlog.schemas.payloads.json_text import capture, from_json
+from turnlog.schemas.payloads.manifests import hash_of
 
 
 def digest(value: object) -> str:

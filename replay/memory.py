@@ -5,17 +5,17 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from ..producers import FlushResult
-from ..producers.scrubbing import Scrub
-from ..producers.writer import Writer
-from ..readers.chats import ChatReader
-from ..runtime import Settings
-from ..schemas import Event, Row
-from ..schemas.chain import Stamped
-from ..schemas.codec import EVENTS
-from ..schemas.dead_letter import DeadLetter, conflict, dead_letter
-from ..schemas.event import DEFAULT_TENANT, NO_CHAT, Chat, EventKey
-from ..schemas.stamping import Head, stamp
+from turnlog.integrity.stamping import Head, stamp
+from turnlog.producers import FlushResult
+from turnlog.producers.scrubbing import Scrub
+from turnlog.producers.writer import Writer
+from turnlog.readers.chat_reader import ChatReader
+from turnlog.runtime import Settings
+from turnlog.schemas import Event, Row
+from turnlog.schemas.avro.codec import EVENTS
+from turnlog.schemas.records.dead_letter import DeadLetter, conflict, dead_letter
+from turnlog.schemas.records.event import DEFAULT_TENANT, NO_CHAT, Chat, EventKey
+from turnlog.schemas.records.row import RowRecord
 
 
 class MemoryLog(Writer, ChatReader):
@@ -29,8 +29,8 @@ class MemoryLog(Writer, ChatReader):
         self._stored = threading.Condition()
         self._heads: dict[Chat, Head] = defaultdict(Head)
         self._events: dict[EventKey, Event] = {}
-        self._rows: dict[EventKey, Stamped] = {}
-        self._chats: dict[Chat, list[Stamped]] = defaultdict(list)
+        self._rows: dict[EventKey, RowRecord] = {}
+        self._chats: dict[Chat, list[RowRecord]] = defaultdict(list)
         self._letters: list[DeadLetter] = []
         self._unflushed = 0
 
@@ -39,7 +39,7 @@ class MemoryLog(Writer, ChatReader):
             [verdict], heads, added = stamp(self._heads, self._events, [event])
             self._heads |= heads
             self._events |= added
-            if isinstance(verdict, Stamped):
+            if isinstance(verdict, RowRecord):
                 self._rows[event.key] = verdict
                 self._chats[event.key[:2]].append(verdict)
             elif verdict == "conflict":
@@ -59,14 +59,14 @@ class MemoryLog(Writer, ChatReader):
     ) -> Iterator[Row]:
         wanted = [types] if isinstance(types, str) else types
         rows = self._chats[self.tenant_id, chat_id][max(after, 0) : None if until is None else max(until, 0)]
-        return (Row.from_stamped(row) for row in rows if wanted is None or row.event.event_type in wanted)
+        return (Row.from_record(row) for row in rows if wanted is None or row.event.event_type in wanted)
 
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
         key = self.tenant_id, chat_id or NO_CHAT, event_id
         with self._stored:
             if not self._stored.wait_for(lambda: key in self._rows, timeout):
                 raise TimeoutError(f"waited {timeout:g} s for event {event_id!r} of chat {chat_id!r}")
-        return Row.from_stamped(self._rows[key])
+        return Row.from_record(self._rows[key])
 
     def resolve(self, row: Row) -> Row:
         return row  # nothing is offloaded here

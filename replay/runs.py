@@ -3,18 +3,18 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from ..producers.writer import Writer
-from ..projections import run_state
-from ..readers.chats import ChatReader
-from ..schemas import Row
-from ..schemas.event import ATTRIBUTES
-from ..schemas.run_events import STATUS_AFTER
-from ..schemas.times import to_datetime
-from .effects import drive, drive_async
-from .errors import RunLogError
-from .execution import execute
-from .journal import Journal, as_recorded
-from .run import AsyncRun, Run
+from turnlog.producers.writer import Writer
+from turnlog.projections import run_state
+from turnlog.readers.chat_reader import ChatReader
+from turnlog.replay.effects import drive, drive_async
+from turnlog.replay.errors import RunLogError
+from turnlog.replay.execution import execute
+from turnlog.replay.journal import Journal, as_recorded
+from turnlog.replay.run import AsyncRun, Run
+from turnlog.schemas import Row
+from turnlog.schemas.records.event import ATTRIBUTES
+from turnlog.schemas.run_events import STATUS_AFTER
+from turnlog.schemas.times import to_datetime
 
 _COPIED = (*(name for name in ATTRIBUTES if name not in ("delivery_id", "offloaded")), "severity", "actor_type")
 
@@ -35,7 +35,7 @@ class Runs:
         retry: bool = False,
     ) -> Any:
         """Start the run, or go on with it, and return its output. A run that has failed needs `retry`."""
-        return drive(execute(self._journal(run_id, manifest), lambda scope: agent(Run(scope)), retry=retry))
+        return drive(execute(self._journal(run_id, manifest), lambda frame: agent(Run(frame)), retry=retry))
 
     async def execute_async(
         self,
@@ -46,7 +46,7 @@ class Runs:
         retry: bool = False,
     ) -> Any:
         return await drive_async(
-            execute(self._journal(run_id, manifest), lambda scope: agent(AsyncRun(scope)), retry=retry)
+            execute(self._journal(run_id, manifest), lambda frame: agent(AsyncRun(frame)), retry=retry)
         )
 
     def replay(self, run_id: str, *, until: int | None = None) -> dict[str, Any]:

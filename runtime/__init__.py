@@ -1,5 +1,5 @@
 """Settings, clients, shared queries and the batch loop."""
 
-from .settings import Settings, SettingsError
+from turnlog.runtime.settings import Settings, SettingsError
 
 __all__ = ["Settings", "SettingsError"]

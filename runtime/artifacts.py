@@ -10,11 +10,11 @@ from typing import Self
 
 import msgspec
 
-from ..schemas import Event, Row, TurnlogError
-from ..schemas.event import NO_CHAT, Chat
-from ..schemas.offloading import ArtifactError, checked, join, split
-from .files import write_durably
-from .settings import Settings, SettingsError
+from turnlog.runtime.files import write_durably
+from turnlog.runtime.settings import Settings, SettingsError
+from turnlog.schemas import Event, Row, TurnlogError
+from turnlog.schemas.payloads.offloading import ArtifactError, checked, join, split
+from turnlog.schemas.records.event import NO_CHAT, Chat
 
 _IN_FLIGHT = timedelta(minutes=10)
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from confluent_kafka import murmur2
 
-from ..schemas.checkpoint import Checkpoint, CheckpointError, unseal
-from ..schemas.event import Chat, record_key
-from ..schemas.signing import PublicKeys, SigningKey
-from .artifacts import ArtifactStore
-from .files import write_durably
-from .settings import Settings, SettingsError
+from turnlog.integrity.checkpoint import Checkpoint, CheckpointError, unseal
+from turnlog.integrity.signing import PublicKeys, SigningKey
+from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.files import write_durably
+from turnlog.runtime.settings import Settings, SettingsError
+from turnlog.schemas.records.event import Chat, record_key
 
 _FILES_AT_ONCE = 200
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from ..schemas import TurnlogError
+from turnlog.schemas import TurnlogError
 
 _PREFIX = "TURNLOG_"
 _QUOTED = re.compile(r"""(["'])(.*)\1(\s+#.*)?""", re.DOTALL)

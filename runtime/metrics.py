@@ -1,13 +1,9 @@
 """Every metric, named and explained. Workers update theirs once for each batch."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-
-if TYPE_CHECKING:
-    from .lag import Lag
 
 REGISTRY = CollectorRegistry()
 """The workers'. A host application's own registry is never touched."""
@@ -60,14 +56,14 @@ def count(outcome: str, events: int, size_bytes: int) -> None:
     BYTES.labels(outcome).inc(size_bytes)
 
 
-def lag_metrics(lags: dict[str, "Lag"] | None) -> Iterator[Metric]:
+def lag_metrics(lags: Mapping[str, tuple[int, float]] | None) -> Iterator[Metric]:
     """A server measures these for each scrape, so that they go on rising while a worker is dead."""
     yield GaugeMetricFamily("turnlog_lag_known", "1 if Kafka and Postgres both answered", lags is not None)
     events = GaugeMetricFamily("turnlog_lag_events", "Offsets that a stage has still to process", labels=["stage"])
     seconds = GaugeMetricFamily("turnlog_lag_seconds", "How long the oldest of them has been known", labels=["stage"])
-    for stage, lag in (lags or {}).items():
-        events.add_metric([stage], lag.events)
-        seconds.add_metric([stage], lag.seconds)
+    for stage, (offsets, age_s) in (lags or {}).items():
+        events.add_metric([stage], offsets)
+        seconds.add_metric([stage], age_s)
     yield from (events, seconds)
 
 

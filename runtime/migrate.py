@@ -10,11 +10,11 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
 from confluent_kafka.cimpl import NewTopic
 
-from ..schemas.limits import MAX_RECORD_BYTES, MIB
-from . import kafka
-from .postgres import Connection, connect, fetch
-from .queries import recorded_topics
-from .settings import Settings, SettingsError
+from turnlog.runtime import kafka
+from turnlog.runtime.postgres.connections import Connection, connect, fetch
+from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.runtime.settings import Settings, SettingsError
+from turnlog.schemas.limits import MAX_RECORD_BYTES, MIB
 
 DEFAULT_PARTITIONS = 32
 _HOUR_MS = 3600 * 1000

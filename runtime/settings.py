@@ -8,8 +8,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
-from .environment import SettingsError as SettingsError
-from .environment import refuse_misspellings, variable, variable_names
+from turnlog.runtime.environment import SettingsError as SettingsError
+from turnlog.runtime.environment import refuse_misspellings, variable, variable_names
 
 _KAFKA_PREFIX = "kafka_"
 _NUMBERS = {

@@ -1,9 +1,9 @@
 """Every format: events, rows, their encodings, the hash and the limits."""
 
-from .errors import InvalidEventError, TurnlogError
-from .event import Event
-from .row import Row
-from .vocabulary import ActorType, DomainEventTypes, Severity, resolve_domain_event_type, severity_of
+from turnlog.schemas.errors import InvalidEventError, TurnlogError
+from turnlog.schemas.records.event import Event
+from turnlog.schemas.records.row import Row
+from turnlog.schemas.vocabulary import ActorType, DomainEventTypes, Severity, resolve_domain_event_type, severity_of
 
 __all__ = [
     "ActorType",

@@ -6,7 +6,7 @@ import time
 
 from ulid_transform import bytes_to_ulid
 
-from .errors import InvalidEventError
+from turnlog.schemas.errors import InvalidEventError
 
 _RANDOM_BITS = 80
 

@@ -4,7 +4,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
-from .errors import InvalidEventError
+from turnlog.schemas.errors import InvalidEventError
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
-from .errors import InvalidEventError
+from turnlog.schemas.errors import InvalidEventError
 
 Severity = Literal["info", "warning", "error", "audit"]
 ActorType = Literal["user", "system", "subagent", "guest"]

@@ -8,13 +8,14 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..runtime import Settings, metrics
-from . import admin, events_in, inspector, reads, streams, traces_in
-from .callers import Parts
-from .errors import handle_errors, json_response, respond_to
-from .hub import Hub
-from .publisher import Publisher
-from .tenancy import Tenants
+from turnlog.runtime import Settings, metrics
+from turnlog.server import inspector
+from turnlog.server.callers import Parts
+from turnlog.server.errors import handle_errors, json_response, respond_to
+from turnlog.server.hub import Hub
+from turnlog.server.publisher import Publisher
+from turnlog.server.routes import admin, events_in, reads, streams, traces_in
+from turnlog.server.tenancy import Tenants
 
 _HEADERS = [
     (b"x-content-type-options", b"nosniff"),

@@ -9,11 +9,11 @@ from fastapi.security import HTTPBearer
 from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import HTTPConnection
 
-from ..operations.keys import Scope
-from .errors import not_found
-from .hub import Hub
-from .publisher import Publisher
-from .tenancy import Tenant, Tenants
+from turnlog.operations.tenancy.keys import KeyScope
+from turnlog.server.errors import not_found
+from turnlog.server.hub import Hub
+from turnlog.server.publisher import Publisher
+from turnlog.server.tenancy import Tenant, Tenants
 
 # What a request costs against the rate limit, in events, apart from those that it carries.
 _REQUEST_COST = 10
@@ -55,9 +55,9 @@ class Caller:
 
 
 class _Key(HTTPBearer):
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: KeyScope) -> None:
         super().__init__(scheme_name="key", description="From `turnlog keys create`.", auto_error=False)
-        self._scope: Scope = scope
+        self._scope: KeyScope = scope
 
     async def __call__(self, request: HTTPConnection) -> Any:
         parts: Parts = request.state.parts
@@ -73,6 +73,6 @@ class _Key(HTTPBearer):
         return Caller(parts, tenant, given.credentials, grant.key_id)
 
 
-Writer = Annotated[Caller, Depends(_Key("write"))]
-Reader = Annotated[Caller, Depends(_Key("read"))]
-Admin = Annotated[Caller, Depends(_Key("admin"))]
+CanWrite = Annotated[Caller, Depends(_Key("write"))]
+CanRead = Annotated[Caller, Depends(_Key("read"))]
+CanAdminister = Annotated[Caller, Depends(_Key("admin"))]

@@ -9,14 +9,14 @@ from fastapi.exceptions import RequestValidationError
 from google.rpc.status_pb2 import Status
 from starlette.exceptions import HTTPException as RoutingError
 
-from ..projections import ProjectionError
-from ..readers import BundleError
-from ..runtime.artifacts import StoreUnavailableError
-from ..runtime.postgres import DatabaseUnavailableError, NotMigratedError
-from ..schemas import InvalidEventError, TurnlogError
-from ..schemas.offloading import ArtifactError
-from ..schemas.payloads import to_json
-from .publisher import KafkaUnavailableError
+from turnlog.projections import ProjectionError
+from turnlog.readers import BundleError
+from turnlog.runtime.artifacts import StoreUnavailableError
+from turnlog.runtime.postgres.connections import DatabaseUnavailableError, NotMigratedError
+from turnlog.schemas import InvalidEventError, TurnlogError
+from turnlog.schemas.payloads.json_text import to_json
+from turnlog.schemas.payloads.offloading import ArtifactError
+from turnlog.server.publisher import KafkaUnavailableError
 
 PROTOBUF = "application/x-protobuf"
 RETRY_SOON = {"Retry-After": "1"}

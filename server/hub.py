@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from itertools import starmap
 from operator import attrgetter
 
-from ..runtime import Settings
-from ..runtime.health import HEALTH
-from ..runtime.queries import ROW_COLUMNS, columns_of
-from ..runtime.wakeups import Wakeups
-from ..schemas import Row, TurnlogError
-from ..schemas.event import Chat
-from .reading import RestrictedDatabase
+from turnlog.runtime import Settings
+from turnlog.runtime.postgres.log_table import ROW_COLUMNS, columns_of
+from turnlog.runtime.postgres.wakeups import Wakeups
+from turnlog.runtime.worker.health import HEALTH
+from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.records.event import Chat
+from turnlog.server.reading import RestrictedDatabase
 
 _ROWS_PER_CHAT = 100
 _NEW_ROWS = f"SELECT {ROW_COLUMNS} FROM turnlog_rows_after(%b, %b, %b::bigint[], {_ROWS_PER_CHAT}) AS log"

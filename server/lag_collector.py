@@ -8,9 +8,9 @@ import psycopg
 from confluent_kafka import KafkaException
 from prometheus_client.core import Metric
 
-from ..runtime import Settings, metrics
-from ..runtime.lag import LagMeter
-from ..schemas import TurnlogError
+from turnlog.runtime import Settings, metrics
+from turnlog.runtime.worker.lag import LagMeter
+from turnlog.schemas import TurnlogError
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
-from ..producers.outgoing import Outgoing, Packer
-from ..producers.sender import Sender
-from ..runtime import Settings
-from ..schemas import Event, TurnlogError
+from turnlog.producers.delivery.packing import PackedEvent, Packer
+from turnlog.producers.delivery.sender import Sender
+from turnlog.runtime import Settings
+from turnlog.schemas import Event, TurnlogError
 
 # Below the ten seconds after which an OpenTelemetry exporter gives up.
 _PATIENCE_S = 5
@@ -25,7 +25,7 @@ class KafkaUnavailableError(TurnlogError):
 
 
 class _Parcel(NamedTuple):
-    records: list[Outgoing]
+    records: list[PackedEvent]
     deadline: float
     done: Future[None]
 
@@ -73,11 +73,11 @@ class Publisher:
         self._flooded = _Lane(settings, 1, _FLOOD_LINGER_S)
         self._packer = Packer(settings)
 
-    def prepare(self, event: Event) -> Outgoing:
+    def prepare(self, event: Event) -> PackedEvent:
         """In the request's own thread, so that a slow artifact store holds up no other."""
         return self._packer.offloaded(self._packer.pack(event))
 
-    async def publish(self, records: list[Outgoing], *, is_flooding: bool = False) -> None:
+    async def publish(self, records: list[PackedEvent], *, is_flooding: bool = False) -> None:
         """Return once Kafka has acknowledged every record."""
         if records:
             done: Future[None] = Future()

@@ -4,9 +4,9 @@ import threading
 
 import psycopg
 
-from ..readers import EventLog
-from ..runtime import Settings, SettingsError
-from ..runtime.postgres import Connection, Database, fetch
+from turnlog.readers import EventLog
+from turnlog.runtime import Settings, SettingsError
+from turnlog.runtime.postgres.connections import Connection, Database, fetch
 
 
 class RestrictedDatabase(Database):

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 
 from fastapi import HTTPException
 
-from ..operations.keys import TRUSTED_FOR_S, Grant, find_grant, hash_of
-from ..runtime import Settings
-from ..runtime.postgres import Database, DatabaseUnavailableError
-from .reading import Logs, TenantLog
+from turnlog.operations.tenancy.keys import TRUSTED_FOR_S, Grant, find_grant, hash_of_key
+from turnlog.runtime import Settings
+from turnlog.runtime.postgres.connections import Database, DatabaseUnavailableError
+from turnlog.server.reading import Logs, TenantLog
 
 T = TypeVar("T")
 
@@ -90,11 +90,11 @@ class Tenants:
         return tenant
 
     def admit_if_known(self, key: str) -> None:
-        if grant := self._recent(hash_of(key)):
+        if grant := self._recent(hash_of_key(key)):
             self.tenant_of(grant).allowance.admit()
 
     async def grant_of(self, key: str) -> Grant | None:
-        key_hash = hash_of(key)
+        key_hash = hash_of_key(key)
         if grant := self._recent(key_hash):
             return grant
         lock, database = self._lanes[key_hash in self._known]

@@ -7,11 +7,11 @@ from types import FrameType
 
 import uvicorn
 
-from ..runtime import Settings, metrics
-from ..runtime.settings import SettingsError
-from .app import create_app
-from .hub import Hub
-from .lag_collector import LagCollector
+from turnlog.runtime import Settings, metrics
+from turnlog.runtime.settings import SettingsError
+from turnlog.server.app import create_app
+from turnlog.server.hub import Hub
+from turnlog.server.lag_collector import LagCollector
 
 log = logging.getLogger(__name__)
 

@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import Message
 
-from ..runtime import Settings, kafka, metrics
-from ..runtime.checkpoints import CheckpointStore, public_keys, series_name, signing_key
-from ..runtime.continuity import decode_or_stop
-from ..runtime.kafka import Partition
-from ..runtime.loop import Assignment, Batch, PartitionStoppedError, StaleStateError
-from ..runtime.postgres import NotMigratedError
-from ..runtime.settings import SettingsError
-from ..schemas import TurnlogError
-from ..schemas.checkpoint import CheckpointError, Details, Leaf, seal
-from ..schemas.codec import ROWS
-from ..schemas.removal import TOMBSTONES
+from turnlog.integrity.checkpoint import CheckpointError, Details, Leaf, seal
+from turnlog.runtime import Settings, kafka, metrics
+from turnlog.runtime.checkpoints import CheckpointStore, public_keys, series_name, signing_key
+from turnlog.runtime.kafka import Partition
+from turnlog.runtime.kafka.registry import Framing, framing_of
+from turnlog.runtime.postgres.connections import NotMigratedError
+from turnlog.runtime.settings import SettingsError
+from turnlog.runtime.worker.continuity import decode_or_stop
+from turnlog.runtime.worker.step import Assignment, Batch, PartitionStoppedError, StaleStateError
+from turnlog.schemas import TurnlogError
+from turnlog.schemas.avro.codec import ROWS
+from turnlog.schemas.records.removal import TOMBSTONES
 
 _EVERY_S = 10
 _MAX_LEAVES = 50_000
@@ -52,6 +53,7 @@ class Checkpointer:
             raise SettingsError("TURNLOG_PUBLIC_KEYS lacks the public half of the signing key")
         self._series: dict[Partition, _Series] = {}
         self._topic_id = ""
+        self._framing = framing_of(settings)
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
         """The last checkpoint is the only record of how far it has read."""
@@ -86,9 +88,9 @@ class Checkpointer:
             series = self._series[partition]
             # Only a chat's last row is decoded.
             for key, message in {message.key(): message for message in batch.records}.items():
-                series.heads[key] = _leaf_of(message)[0]
+                series.heads[key] = _leaf_of(self._framing, message)[0]
             for message in batch.records:
-                if _IN_EVERY_TOMBSTONE in (message.value() or b"") and (found := _leaf_of(message))[1]:
+                if _IN_EVERY_TOMBSTONE in (message.value() or b"") and (found := _leaf_of(self._framing, message))[1]:
                     series.tombstones.append(found[0])
             series.next_offset, series.waiting_since = batch.next_offset, series.waiting_since or time.monotonic()
 
@@ -124,8 +126,8 @@ class Checkpointer:
                     self._write(series)
 
 
-def _leaf_of(message: Message) -> tuple[Leaf, bool]:
+def _leaf_of(framing: Framing, message: Message) -> tuple[Leaf, bool]:
     """And whether the row is a tombstone."""
-    row = decode_or_stop(ROWS, message)
+    row = decode_or_stop(ROWS, framing, message)
     leaf = Leaf(row.event.tenant_id, row.event.chat_id, row.sequence_number, row.row_hash.hex(), message.offset() or 0)
     return leaf, row.event.event_type in TOMBSTONES

@@ -2,7 +2,7 @@
 
 import psycopg
 
-from .stamping import INSERT, NO_HEAD, stamp
+from turnlog.benchmarks.peers.stamping import INSERT, NO_HEAD, stamp
 
 _HEAD = """
     SELECT sequence_number, encode(row_hash, 'hex') FROM harness_event_log

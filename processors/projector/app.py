@@ -15,23 +15,24 @@ from aiokafka.errors import IllegalStateError
 from confluent_kafka import KafkaException
 from faust.types import TP
 
-from ...projections import Projection
-from ...runtime import Settings, generations, kafka, metrics
-from ...runtime.health import HEALTH
-from ...runtime.kafka import Partition
-from ...runtime.lag import committed_offsets
-from ...runtime.loop import StaleStateError, group_of
-from ...runtime.postgres import DatabaseUnavailableError
-from ...runtime.registry import RegistryUnavailableError
-from ...schemas import Row, TurnlogError
-from ...schemas.codec import ROWS
-from ...schemas.limits import MIB
-from . import store, transport
-from .backlog import Backlog, Stretch
-from .changelogs import Changelogs
-from .live import LiveState, SinkBehindError
-from .sweep import Sweeper
-from .transport import Fetch
+from turnlog.processors.projector import store, transport
+from turnlog.processors.projector.backlog import Backlog, Stretch
+from turnlog.processors.projector.changelogs import Changelogs
+from turnlog.processors.projector.live import LiveState, SinkBehindError
+from turnlog.processors.projector.sweep import Sweeper
+from turnlog.processors.projector.transport import Fetch
+from turnlog.projections import Projection
+from turnlog.runtime import Settings, kafka, metrics
+from turnlog.runtime.kafka import Partition
+from turnlog.runtime.kafka.registry import Framing, RegistryUnavailableError, framing_of
+from turnlog.runtime.postgres import generations
+from turnlog.runtime.postgres.connections import DatabaseUnavailableError
+from turnlog.runtime.worker.groups import committed_offsets, group_of
+from turnlog.runtime.worker.health import HEALTH
+from turnlog.runtime.worker.step import StaleStateError
+from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.avro.codec import ROWS
+from turnlog.schemas.limits import MIB
 
 _UPKEEP_EVERY_S = 0.5
 _RECONCILE_EVERY_S = 5
@@ -47,6 +48,8 @@ class _ConsumerOnly(faust.App.BootStrategy):  # type: ignore[misc]
 
 class _App(faust.App):  # type: ignore[misc]
     BootStrategy = _ConsumerOnly
+    framing: Framing
+    """Faust makes the stores itself, and gives them only the app."""
 
 
 class Projector:
@@ -78,6 +81,7 @@ class Projector:
             stream_recovery_delay=0,
             stream_wait_empty=False,
         )
+        self.app.framing = framing_of(settings)
         topics = [*map(settings.projection_topic, projections), settings.cursors_topic]
         self._tables = {topic: self._table(topic) for topic in topics}
         # Without Faust's acks: it would commit past a batch whose agent has raised.
@@ -122,7 +126,7 @@ class Projector:
             if fetch.follows > position:  # Faust drops fetches around a rebalance
                 self._to_rewind.add(partition)
                 return True
-            rows = (Row.from_stamped(ROWS.decode(value)) for _, value in fetch.records)
+            rows = (Row.from_record(ROWS.decode(self.app.framing.unframed(value))) for _, value in fetch.records)
             with metrics.BATCH.labels("projector").time():
                 self._live.apply(partition, fetch.first_offset, rows)
             self._positions[partition] = fetch.next_offset

@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...schemas.limits import MIB
-from .transport import Fetch
+from turnlog.processors.projector.transport import Fetch
+from turnlog.schemas.limits import MIB
 
 _MAX_BYTES = 32 * MIB
 _RECORD_OVERHEAD_BYTES = 150

@@ -4,13 +4,13 @@ from collections.abc import Collection, Mapping
 
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from ...runtime import Settings, kafka
-from ...runtime.kafka import Partition
-from ...runtime.ranges import read_ranges
-from ...runtime.registry import registry_of
-from ...schemas.codec import ENTITIES
-from ...schemas.entity import EntityRecord
-from .store import EntityStore
+from turnlog.processors.projector.store import EntityStore
+from turnlog.runtime import Settings, kafka
+from turnlog.runtime.kafka import Partition
+from turnlog.runtime.kafka.registry import framing_of
+from turnlog.runtime.worker.ranges import read_ranges
+from turnlog.schemas.avro.codec import ENTITIES
+from turnlog.schemas.records.entity import EntityRecord
 
 _SEND_TIMEOUT_MS = 30_000
 
@@ -21,7 +21,7 @@ class Changelogs:
     def __init__(self, settings: Settings, stores: Mapping[str, EntityStore]) -> None:
         """`stores` is by topic."""
         self.stores = stores
-        self._settings, self._registry = settings, registry_of(settings)
+        self._settings, self._framing = settings, framing_of(settings)
         self._admin = kafka.admin(settings)
         self._producer = kafka.producer(settings, {"message.timeout.ms": _SEND_TIMEOUT_MS})
 
@@ -33,7 +33,7 @@ class Changelogs:
             if entities
         }
         records_to_send = [
-            (topic, self._registry.framed(topic, value) if self._registry else value, key)
+            (topic, self._framing.framed(topic, value), key)
             for topic, by_key in values.items()
             for key, value in by_key.items()
         ]

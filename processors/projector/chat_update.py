@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from ...projections import Projection, ProjectionError
-from ...projections.definition import WHOLE_CHAT, Entity
-from ...schemas import Row, TurnlogError
-from ...schemas.entity import DEFERRED_STATUS, EntityRecord, status_of
-from ...schemas.event import Chat
-from ...schemas.limits import MAX_STATE_BYTES
-from ...schemas.payloads import from_json, to_json
+from turnlog.projections import Projection, ProjectionError
+from turnlog.projections.definition import WHOLE_CHAT, Entity
+from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.limits import MAX_STATE_BYTES
+from turnlog.schemas.payloads.json_text import from_json, to_json
+from turnlog.schemas.records.entity import DEFERRED_STATUS, EntityRecord, status_of
+from turnlog.schemas.records.event import Chat
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class ProjectionUpdate:
 
     def _entity(self, key: str, row: Row) -> Entity:
         if (entity := self._entities.get(key)) is None:
-            entity = self._entities[key] = Entity(key, None, row.sequence_number)
+            entity = self._entities[key] = Entity(self.chat[1], key, None, row.sequence_number)
             stored = None if key in self._erased else self.load(key)
             if stored and stored.generation >= self.generation and not stored.is_removed:
                 entity.first_sequence_number, entity.sequence_number = (

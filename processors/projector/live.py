@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import chain
 
-from ...projections import Projection
-from ...runtime import Settings, queries
-from ...runtime.kafka import Partition
-from ...runtime.postgres import Database
-from ...schemas import Row
-from ...schemas.entity import EntityRecord, chat_prefix, entity_key
-from ...schemas.event import Chat
-from ...schemas.payloads import from_json, to_json
-from ...schemas.removal import TOMBSTONES
-from .changelogs import Changelogs
-from .chat_update import ProjectionUpdate
+from turnlog.processors.projector.changelogs import Changelogs
+from turnlog.processors.projector.chat_update import ProjectionUpdate
+from turnlog.projections import Projection
+from turnlog.runtime import Settings
+from turnlog.runtime.kafka import Partition
+from turnlog.runtime.postgres import log_table
+from turnlog.runtime.postgres.connections import Database
+from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.schemas import Row
+from turnlog.schemas.payloads.json_text import from_json, to_json
+from turnlog.schemas.records.entity import EntityRecord, chat_prefix, entity_key
+from turnlog.schemas.records.event import Chat
+from turnlog.schemas.records.removal import TOMBSTONES
 
 
 class SinkBehindError(Exception):
@@ -62,7 +64,7 @@ class LiveState:
                 if needed_offset:
                     self._require_flushed(partition, needed_offset)
                     needed_offset = 0
-                missed = queries.rows_between(self.database, chat, after, before)
+                missed = log_table.rows_between(self.database, chat, after, before)
             generations = {name: max(number, seen_by.get(name, 0)) for name, number in self.generations.items()}
             updates = self._fold(partition, chat, generations, dict.fromkeys(rebuilt, 0), seen, chain(missed, rows))
             for name, update in updates.items():
@@ -114,5 +116,5 @@ class LiveState:
 
     def _require_flushed(self, partition: int, offset: int) -> None:
         topic = self._settings.stamped_topic
-        if queries.sink_offsets(self.database.connection, topic)[Partition(topic, partition)] < offset:
+        if sink_offsets(self.database.connection, topic)[Partition(topic, partition)] < offset:
             raise SinkBehindError

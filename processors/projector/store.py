@@ -7,9 +7,9 @@ from typing import Any
 from faust.stores import STORES, rocksdb
 from rocksdict import BlockBasedOptions, Cache, Options, Rdict, WriteBatch
 
-from ...schemas.codec import ENTITIES
-from ...schemas.entity import EntityRecord
-from ...schemas.limits import MIB
+from turnlog.schemas.avro.codec import ENTITIES
+from turnlog.schemas.limits import MIB
+from turnlog.schemas.records.entity import EntityRecord
 
 SCHEME = "turnlog-rocksdb"
 
@@ -39,16 +39,20 @@ class EntityStore(rocksdb.Store):  # type: ignore[misc]
         options.set_keep_log_file_num(2)
         return Rdict(str(self.partition_path(partition)), options)
 
+    def _decode(self, value: bytes) -> EntityRecord:
+        """A value that was recovered from the topic is stored as the topic had it, so it may be framed."""
+        return ENTITIES.decode(self.app.framing.unframed(value))
+
     def read(self, partition: int, key: bytes) -> EntityRecord | None:
         value = self._db_for_partition(partition).get(key)
-        return None if value is None else ENTITIES.decode(value)
+        return None if value is None else self._decode(value)
 
     def scan(self, partition: int, prefix: bytes) -> Iterator[EntityRecord]:
         for key, value in self._db_for_partition(partition).items(from_key=prefix):
             if not key.startswith(prefix):
                 break
             if key != self.offset_key:
-                yield ENTITIES.decode(value)
+                yield self._decode(value)
 
     def scan_to_erase(self, partition: int, prefix: bytes) -> list[EntityRecord]:
         if found := list(self.scan(partition, prefix)):
@@ -89,7 +93,7 @@ class EntityStore(rocksdb.Store):  # type: ignore[misc]
             if key not in ranks:
                 stored = self.read(partition, key)
                 ranks[key] = stored.rank if stored else (0, 0)
-            if (rank := ENTITIES.decode(value).rank) < ranks[key]:
+            if (rank := self._decode(value).rank) < ranks[key]:
                 overtaken.add(key)
             else:
                 overtaken.discard(key)

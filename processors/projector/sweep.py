@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from confluent_kafka import murmur2
 
-from ...runtime import Settings, generations, kafka, queries
-from ...runtime.kafka import Partition
-from ...schemas.event import Chat, record_key
-from .live import LiveState
+from turnlog.processors.projector.live import LiveState
+from turnlog.runtime import Settings, kafka
+from turnlog.runtime.kafka import Partition
+from turnlog.runtime.postgres import generations, log_table
+from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.schemas.records.event import Chat, record_key
 
 _CHATS_PER_STEP = 200
 
@@ -62,10 +64,10 @@ class Sweeper:
         if (walk := self._walk) is None:
             return False
         connection = self._live.database.connection
-        flushed = queries.sink_offsets(connection, self._settings.stamped_topic)
+        flushed = sink_offsets(connection, self._settings.stamped_topic)
         if any(flushed[partition] < end for partition, end in walk.ends.items()):
             return False
-        page = queries.chat_lengths(connection, walk.after, _CHATS_PER_STEP)
+        page = log_table.chat_lengths(connection, walk.after, _CHATS_PER_STEP)
         by_partition: dict[int, dict[Chat, int]] = defaultdict(dict)
         for chat, length in page.items():
             by_partition[murmur2(record_key(*chat), self._partition_count)][chat] = length

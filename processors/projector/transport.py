@@ -13,7 +13,7 @@ from faust import SASLCredentials, SSLCredentials
 from faust.transport.drivers import TRANSPORTS
 from faust.transport.drivers import aiokafka as driver
 
-from ...runtime import Settings, SettingsError
+from turnlog.runtime import Settings, SettingsError
 
 SCHEME = "turnlog"
 

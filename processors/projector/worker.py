@@ -8,13 +8,15 @@ import os
 import signal
 from pathlib import Path
 
-from ...projections import Projection
-from ...projections.loading import load_projections
-from ...runtime import Settings, generations, queries
-from ...runtime.migrate import migrate_projections
-from ...runtime.postgres import connect
-from ...schemas.ids import derive_id
-from .app import Projector
+from turnlog.processors.projector.app import Projector
+from turnlog.projections import Projection
+from turnlog.projections.loading import load_projections
+from turnlog.runtime import Settings
+from turnlog.runtime.migrate import migrate_projections
+from turnlog.runtime.postgres import generations
+from turnlog.runtime.postgres.connections import connect
+from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.schemas.ids import derive_id
 
 _STOP_TIMEOUT_S = 8
 
@@ -22,9 +24,9 @@ _STOP_TIMEOUT_S = 8
 def run_projector(settings: Settings) -> None:
     projections = load_projections(settings.projections)
     with connect(settings) as connection:
-        queries.recorded_topics(connection, [settings.stamped_topic])  # `migrate` comes first
+        recorded_topics(connection, [settings.stamped_topic])  # `migrate` comes first
         migrate_projections(settings, projections)
-        cursors = queries.recorded_topics(connection, [settings.cursors_topic])[settings.cursors_topic]
+        cursors = recorded_topics(connection, [settings.cursors_topic])[settings.cursors_topic]
         generations.register(connection, {name: projection.version for name, projection in projections.items()})
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs ten errors a second while Kafka is away
     # Faust narrates each step under the name of the module that subclasses it.

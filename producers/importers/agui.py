@@ -5,17 +5,17 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...projections.fields import identifier, mapping, text
-from ...schemas import Event, InvalidEventError
-from ...schemas.event import DEFAULT_TENANT, new_event
-from ...schemas.ids import derive_id
-from ...schemas.payloads import capture, from_json
-from ...schemas.run_events import MODEL_RESPONDED
-from ...schemas.times import now_us
-from .json_events import ImportOptions, camel_case
-from .occurrences import Occurrences
-from .timestamps import parse_time_us
-from .transcripts import Draft, objects_in
+from turnlog.producers.importers.json_events import ImportOptions, camel_case
+from turnlog.producers.importers.occurrences import Occurrences
+from turnlog.producers.importers.timestamps import parse_time_us
+from turnlog.producers.importers.transcripts import Draft, objects_in
+from turnlog.projections.fields import identifier, mapping, text
+from turnlog.schemas import Event, InvalidEventError
+from turnlog.schemas.ids import derive_id
+from turnlog.schemas.payloads.json_text import capture, from_json
+from turnlog.schemas.records.event import DEFAULT_TENANT, new_event
+from turnlog.schemas.run_events import MODEL_RESPONDED
+from turnlog.schemas.times import now_us
 
 _PREFIXES = ("TEXT_MESSAGE_", "TOOL_CALL_", "REASONING_", "THINKING_", "ACTIVITY_")
 # Other logs use these words too, so they count only inside a run.

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, BinaryIO
 
-from ...schemas import Event, InvalidEventError
-from ...schemas.event import DEFAULT_TENANT
-from ..otlp import events_by_span, export_request_in
-from .agui import AguiStream
-from .json_events import ImportOptions, event_from_json
-from .json_stream import BadRecord, records_in
-from .occurrences import Occurrences
-from .transcripts import events_from_transcript, is_transcript
+from turnlog.producers.importers.agui import AguiStream
+from turnlog.producers.importers.json_events import ImportOptions, event_from_json
+from turnlog.producers.importers.json_stream import BadRecord, records_in
+from turnlog.producers.importers.occurrences import Occurrences
+from turnlog.producers.importers.otlp import events_by_span, export_request_in
+from turnlog.producers.importers.transcripts import events_from_transcript, is_transcript
+from turnlog.schemas import Event, InvalidEventError
+from turnlog.schemas.records.event import DEFAULT_TENANT
 
 __all__ = ["BadRecord", "read_events"]
 

@@ -9,14 +9,14 @@ from typing import Any
 
 import msgspec
 
-from ...schemas import Event, InvalidEventError, TurnlogError
-from ...schemas.event import ATTRIBUTES, DEFAULT_TENANT, Chat, is_id, new_event
-from ...schemas.ids import derive_idempotent_id
-from ...schemas.offloading import join
-from ...schemas.payloads import capture
-from ...schemas.times import now_us
-from ...schemas.vocabulary import domain_and_kind
-from .timestamps import parse_time_us
+from turnlog.producers.importers.timestamps import parse_time_us
+from turnlog.schemas import Event, InvalidEventError, TurnlogError
+from turnlog.schemas.ids import derive_idempotent_id
+from turnlog.schemas.payloads.json_text import capture
+from turnlog.schemas.payloads.offloading import join
+from turnlog.schemas.records.event import ATTRIBUTES, DEFAULT_TENANT, Chat, is_id, new_event
+from turnlog.schemas.times import now_us
+from turnlog.schemas.vocabulary import domain_and_kind
 
 
 @dataclass(frozen=True)

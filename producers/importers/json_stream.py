@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import msgspec
 
-from ...schemas.limits import MAX_NESTING, MIB
+from turnlog.schemas.limits import MAX_NESTING, MIB
 
 MAX_RECORD_CHARS = 128 * MIB
 _READ_CHARS = 64 * 1024

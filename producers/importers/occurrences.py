@@ -3,9 +3,9 @@
 import sqlite3
 from hashlib import sha256
 
-from ...schemas.event import Chat, Event
-from ...schemas.ids import derive_id
-from ...schemas.payloads import capture
+from turnlog.schemas.ids import derive_id
+from turnlog.schemas.payloads.json_text import capture
+from turnlog.schemas.records.event import Chat, Event
 
 
 class Occurrences:

@@ -6,9 +6,9 @@ from datetime import datetime, tzinfo
 from decimal import Decimal
 from email.utils import parsedate_to_datetime
 
-from ...schemas import InvalidEventError
-from ...schemas.payloads import to_json
-from ...schemas.times import to_microseconds
+from turnlog.schemas import InvalidEventError
+from turnlog.schemas.payloads.json_text import to_json
+from turnlog.schemas.times import to_microseconds
 
 _NUMBER = re.compile(r"\d{9,19}(\.\d+)?|\d(\.\d+)?e\+?\d\d?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")

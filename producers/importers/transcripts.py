@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...schemas import Event, InvalidEventError
-from ...schemas.event import DEFAULT_TENANT, is_id, new_event
-from ...schemas.ids import derive_id
-from ...schemas.payloads import capture, from_json
-from ...schemas.times import now_us
-from .json_events import ImportOptions, as_text
-from .occurrences import Occurrences
+from turnlog.producers.importers.json_events import ImportOptions, as_text
+from turnlog.producers.importers.occurrences import Occurrences
+from turnlog.schemas import Event, InvalidEventError
+from turnlog.schemas.ids import derive_id
+from turnlog.schemas.payloads.json_text import capture, from_json
+from turnlog.schemas.records.event import DEFAULT_TENANT, is_id, new_event
+from turnlog.schemas.times import now_us
 
 _NAME_FIELDS = (
     *("chatId", "chat_id", "id", "conversationId", "conversation_id", "threadId", "thread_id"),

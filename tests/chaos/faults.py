@@ -11,10 +11,10 @@ from confluent_kafka.admin import NewPartitions
 from world import PARTITIONS, ROLES
 
 from turnlog.runtime import kafka
-from turnlog.runtime.lag import committed_offsets, lag_by_stage
-from turnlog.runtime.loop import group_of
-from turnlog.runtime.postgres import connect
-from turnlog.runtime.queries import sink_offsets
+from turnlog.runtime.postgres.connections import connect
+from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.worker.groups import committed_offsets, group_of
+from turnlog.runtime.worker.lag import lag_by_stage
 
 COMMIT_STEPS = {
     "stamper": ["begun", "rows sent", "offsets sent", "committed"],

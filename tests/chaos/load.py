@@ -14,7 +14,7 @@ from script import CHATS_PER_WRITER, acknowledged, chat_of, event_at
 
 from turnlog.producers import EventLogWriter
 from turnlog.runtime import Settings
-from turnlog.schemas.codec import EVENTS
+from turnlog.schemas.avro.codec import EVENTS
 
 
 class ForeignWriter(EventLogWriter):

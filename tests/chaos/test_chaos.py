@@ -14,8 +14,8 @@ from psycopg.conninfo import make_conninfo
 from world import ROLES, WRITERS, World
 
 from turnlog.runtime import kafka
-from turnlog.runtime.lag import committed_offsets, lag_by_stage
-from turnlog.runtime.loop import group_of
+from turnlog.runtime.worker.groups import committed_offsets, group_of
+from turnlog.runtime.worker.lag import lag_by_stage
 
 _numbers = itertools.count()
 

@@ -36,9 +36,9 @@ def around(owner, name, before=None, after=None):
 def prepare_stamper():
     from confluent_kafka import Producer
 
-    from turnlog.processors import stamper
-    from turnlog.runtime import kafka
-    from turnlog.schemas import stamping
+    from turnlog.integrity import stamping
+    from turnlog.processors.stamper import step as stamper
+    from turnlog.runtime.kafka import clients
 
     class Stepped(Producer):
         def send_offsets_to_transaction(self, *args):
@@ -49,7 +49,7 @@ def prepare_stamper():
 
     around(Stepped, "begin_transaction", after="begun")
     around(Stepped, "commit_transaction", before="offsets sent", after="committed")
-    kafka.Producer = Stepped
+    clients.Producer = Stepped
     real = stamper.stamp
     if bug == ["drops an event"]:
         stamper.stamp = lambda heads, known, events: real(
@@ -71,7 +71,8 @@ def prepare_stamper():
 
 
 def prepare_sink():
-    from turnlog.sinks import postgres, tables
+    from turnlog.sinks.postgres import step as postgres
+    from turnlog.sinks.postgres import tables
 
     around(tables, "_row_values", after="copying")
     around(postgres, "write_rows", before="offsets moved", after="copied")

@@ -16,22 +16,23 @@ from confluent_kafka import KafkaException
 from proxy import Proxy
 from script import ERASED_ROWS, ERASED_TENANT, SECRET, acknowledged
 
-from turnlog.deploy.kafka_node import kafka_service
-from turnlog.deploy.postgres_node import database_url, postgres_service
-from turnlog.deploy.service import Service
-from turnlog.deploy.state import StackState
-from turnlog.operations.erasure import request_event
+from turnlog.deploy.local.kafka_node import kafka_service
+from turnlog.deploy.local.postgres_node import database_url, postgres_service
+from turnlog.deploy.local.service import Service
+from turnlog.deploy.local.state import StackState
 from turnlog.operations.projections import LiveProjections
+from turnlog.operations.removal.erasure import request_event
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
-from turnlog.readers.anchors import Anchors
-from turnlog.runtime import Settings, kafka, queries
+from turnlog.readers.verification.anchors import Anchors
+from turnlog.runtime import Settings, kafka
 from turnlog.runtime.checkpoints import new_signing_key
-from turnlog.runtime.lag import lag_by_stage
 from turnlog.runtime.migrate import migrate
-from turnlog.runtime.postgres import connect
+from turnlog.runtime.postgres import log_table
+from turnlog.runtime.postgres.connections import connect
+from turnlog.runtime.worker.lag import lag_by_stage
 from turnlog.schemas import TurnlogError
-from turnlog.schemas.removal import ERASED, RemovalRequest
+from turnlog.schemas.records.removal import ERASED, RemovalRequest
 
 HERE = Path(__file__).parent
 ROLES = ("stamper", "sink", "projector", "checkpointer")
@@ -177,7 +178,7 @@ class World:
     def _unanchored_chats(self):
         """Once the checkpointers have caught up, every chat must verify up to its head."""
         with connect(self.settings) as connection:
-            lengths = queries.chat_lengths(connection, ("", ""), 10_000)
+            lengths = log_table.chat_lengths(connection, ("", ""), 10_000)
         anchors = {tenant: Anchors(self.settings, tenant) for tenant, _ in lengths}
 
         def is_anchored(tenant, chat_id, length):

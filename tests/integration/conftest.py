@@ -1,10 +1,10 @@
 import uuid
 
 import pytest
-from api import Api, new_key
 from psycopg.conninfo import make_conninfo
-from stacks import Cluster, Deployment
 
+from support.api import Api, new_key
+from support.stacks import Cluster, Deployment
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime.migrate import migrate

@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 import boto3
 import pytest
 from moto.server import ThreadedMotoServer
-from stacks import eventually
 
+from support.stacks import eventually
+from turnlog.integrity.checkpoint import Details, seal
+from turnlog.integrity.signing import PublicKeys, SigningKey
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.replay import Runs
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.checkpoints import CheckpointStore
-from turnlog.schemas.checkpoint import Details, seal
 from turnlog.schemas.limits import MIB
-from turnlog.schemas.signing import PublicKeys, SigningKey
 
 LARGE = "é" * MIB
 

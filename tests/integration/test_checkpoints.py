@@ -6,15 +6,15 @@ import signal
 import uuid
 
 import pytest
-import second_verifier
-from stacks import Deployment, eventually
 
+from support import second_verifier
+from support.stacks import Deployment, eventually
+from turnlog.integrity.chain import row_hash
+from turnlog.integrity.checkpoint import seal, unseal
+from turnlog.integrity.signing import PublicKeys, SigningKey
 from turnlog.producers import EventLogWriter
 from turnlog.readers import BundleError, EventLog, verify_bundle
 from turnlog.runtime.checkpoints import CheckpointStore, holds
-from turnlog.schemas.chain import row_hash
-from turnlog.schemas.checkpoint import seal, unseal
-from turnlog.schemas.signing import PublicKeys, SigningKey
 
 LARGE = "artifact " * 40_000
 ATTACKS = (

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 import jq
 import psycopg
-from samples import AWKWARD_PAYLOADS
-from stacks import eventually
+
+from support.samples import AWKWARD_PAYLOADS
+from support.stacks import eventually
 
 
 def counts(stored=0, duplicates=0, rejected=0):

@@ -8,8 +8,8 @@ import sys
 import textwrap
 
 import pytest
-from stacks import Deployment, eventually
 
+from support.stacks import Deployment, eventually
 from turnlog.producers import EventLogWriter
 
 PRELUDE = """

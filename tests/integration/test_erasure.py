@@ -5,19 +5,19 @@ from datetime import UTC, datetime, timedelta
 
 import psycopg
 import pytest
-from api import Api, delta, new_key
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
-from samples import event
-from stacks import eventually
 
+from support.api import Api, delta, new_key
+from support.samples import event
+from support.stacks import eventually
 from turnlog.operations.projections import LiveProjections
-from turnlog.operations.retention import expire_all
+from turnlog.operations.removal.retention import expire_all
 from turnlog.producers import EventLogWriter
 from turnlog.projections import BUILT_IN
 from turnlog.readers import EventLog, EventRejectedError, verify_bundle
 from turnlog.runtime import kafka
-from turnlog.runtime.ranges import read_ranges
-from turnlog.schemas.codec import EVENTS
+from turnlog.runtime.worker.ranges import read_ranges
+from turnlog.schemas.avro.codec import EVENTS
 
 NAMES = [projection.name for projection in BUILT_IN]
 

@@ -8,15 +8,15 @@ from itertools import islice
 from urllib.parse import quote
 
 import pytest
-from api import Api, delta, new_key
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from stacks import eventually
 
-from turnlog.server.bodies import MAX_BATCH, MAX_BODY_BYTES
+from support.api import Api, delta, new_key
+from support.stacks import eventually
+from turnlog.server.routes.bodies import MAX_BATCH, MAX_BODY_BYTES
 
 
 def test_one_event_an_array_and_gzipped_lines_are_stored_in_order(api, log):

@@ -3,11 +3,11 @@ import signal
 from urllib.parse import quote
 
 import pytest
-from api import delta
-from browsers import CHROMIUM, chromium
 from playwright.sync_api import expect
-from stacks import eventually
 
+from support.api import delta
+from support.browsers import CHROMIUM, chromium
+from support.stacks import eventually
 from turnlog.replay import Runs
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>\x1b[31m\x9b'

@@ -7,14 +7,14 @@ import subprocess
 import psutil
 import psycopg
 import pytest
-from api import Api
-from manual import examples, run_in_bash
-from stacks import Deployment, eventually
 
-from turnlog.deploy.kafka_node import check_jars, kafka_jars
-from turnlog.deploy.programs import StackError
-from turnlog.deploy.state import StackState
-from turnlog.deploy.supervisor import await_exit
+from support.api import Api
+from support.manual import examples, run_in_bash
+from support.stacks import Deployment, eventually
+from turnlog.deploy.local.kafka_node import check_jars, kafka_jars
+from turnlog.deploy.local.programs import StackError
+from turnlog.deploy.local.state import StackState
+from turnlog.deploy.local.supervisor import await_exit
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import msgspec
 import pytest
-from stacks import eventually
 
+from support.stacks import eventually
 from turnlog.replay import (
     CapabilityDriftError,
     MemoryLog,

@@ -2,7 +2,8 @@ import subprocess
 import sys
 
 import pytest
-from manual import ROOT, examples, run_in_bash
+
+from support.manual import ROOT, examples, run_in_bash
 
 # The README comes first: it writes the chat that the other pages read.
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]

@@ -11,17 +11,18 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from api import delta
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.parser import text_string_to_metric_families
-from stacks import eventually
 
-from turnlog.deploy.programs import from_conda_forge
-from turnlog.deploy.state import StackState
-from turnlog.runtime import health, metrics
+from support.api import delta
+from support.stacks import eventually
+from turnlog.deploy.local.programs import from_conda_forge
+from turnlog.deploy.local.state import StackState
+from turnlog.runtime import metrics
+from turnlog.runtime.worker import health
 
 FILES = Path(__file__).parents[2] / "deploy/production"
 DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in (FILES / "grafana/dashboards").iterdir()}

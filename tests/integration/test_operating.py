@@ -8,15 +8,15 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
-from samples import event
-from stacks import eventually
 
+from support.samples import event
+from support.stacks import eventually
 from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import kafka
-from turnlog.runtime.ranges import read_ranges
-from turnlog.schemas.codec import EVENTS, load_schema
+from turnlog.runtime.worker.ranges import read_ranges
+from turnlog.schemas.avro.codec import EVENTS, load_schema
 
 
 @pytest.fixture

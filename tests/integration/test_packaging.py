@@ -8,10 +8,10 @@ from pathlib import Path
 
 import kubernetes_validate
 import yaml
-from manual import ROOT, examples, run_in_bash
-from stacks import Deployment
 
-from turnlog.deploy.programs import from_conda_forge
+from support.manual import ROOT, examples, run_in_bash
+from support.stacks import Deployment
+from turnlog.deploy.local.programs import from_conda_forge
 
 FILES = ROOT / "deploy/production"
 BIN = Path(sys.executable).parent
@@ -29,7 +29,7 @@ def test_a_wheel_without_the_extra_writes_reads_is_typed_and_names_the_extra(sta
     [wheel] = tmp_path.glob("*.whl")
     names = zipfile.ZipFile(wheel).namelist()
     assert {name.split("/")[0].split("-")[0] for name in names} == {"turnlog"}
-    assert {"turnlog/server/inspector/app.js", "turnlog/deploy/kafka/pom.xml"} <= set(names)
+    assert {"turnlog/server/inspector/app.js", "turnlog/deploy/local/kafka/pom.xml"} <= set(names)
     python = tmp_path / "env/bin/python"
     run(BIN / "uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "env")
     run(BIN / "uv", "pip", "install", "--quiet", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)

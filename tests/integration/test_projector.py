@@ -8,17 +8,17 @@ from contextlib import closing, contextmanager
 import pytest
 from confluent_kafka import TopicPartition, murmur2
 from msgspec.structs import replace
-from samples import event
-from stacks import eventually
 
+from support.samples import event
+from support.stacks import eventually
 from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import kafka
-from turnlog.runtime.lag import lag_by_stage
-from turnlog.runtime.ranges import read_ranges
-from turnlog.schemas.chain import Stamped
-from turnlog.schemas.codec import ENTITIES, EVENTS, encode_row
+from turnlog.runtime.worker.lag import lag_by_stage
+from turnlog.runtime.worker.ranges import read_ranges
+from turnlog.schemas.avro.codec import ENTITIES, EVENTS, encode_row
+from turnlog.schemas.records.row import RowRecord
 
 HOME = murmur2(b"default\0c", 2)
 
@@ -129,7 +129,7 @@ def test_rows_of_an_aborted_transaction_are_not_folded(pipeline, writer, log):
     producer = pipeline.producer(**{"transactional.id": pipeline.settings.topic_prefix})
     producer.init_transactions(30), producer.begin_transaction()
     producer.produce(
-        pipeline.settings.stamped_topic, encode_row(Stamped(2, b"", b"", None), EVENTS.encode(ghost)), partition=HOME
+        pipeline.settings.stamped_topic, encode_row(RowRecord(2, b"", b"", None), EVENTS.encode(ghost)), partition=HOME
     )
     producer.flush(30), producer.abort_transaction(30)
     say(writer, log, "b")

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from samples import event
-from stacks import eventually
 
+from support.samples import event
+from support.stacks import eventually
 from turnlog.readers import EventLog, EventRejectedError
-from turnlog.schemas.codec import EVENTS
+from turnlog.schemas.avro.codec import EVENTS
 
 MANUAL = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
 

@@ -5,7 +5,6 @@ import uuid
 from contextlib import closing
 
 import pytest
-from api import Api, delta, new_key
 from confluent_kafka.admin import (
     AclBinding,
     AdminClient,
@@ -14,10 +13,11 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 from psycopg.conninfo import make_conninfo
-from stacks import Cluster, eventually
 
-from turnlog.deploy.kafka_node import kafka_service
-from turnlog.deploy.state import StackState
+from support.api import Api, delta, new_key
+from support.stacks import Cluster, eventually
+from turnlog.deploy.local.kafka_node import kafka_service
+from turnlog.deploy.local.state import StackState
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 

@@ -5,8 +5,7 @@ import json
 import subprocess
 from contextlib import closing
 
-from stacks import eventually
-
+from support.stacks import eventually
 from turnlog.producers import resolve_interrupt
 from turnlog.projections import interrupts, messages
 from turnlog.readers import AsyncEventLog

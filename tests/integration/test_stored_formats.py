@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from turnlog.producers.spool import Spool
+from turnlog.integrity.chain import row_hash
+from turnlog.producers.delivery.spool import Spool
 from turnlog.readers import EventLog, verify_bundle
 from turnlog.runtime.migrate import _apply_migrations
-from turnlog.runtime.postgres import connect
-from turnlog.schemas.chain import row_hash
-from turnlog.schemas.codec import DEAD_LETTERS, ENTITIES, EVENTS, ROWS
+from turnlog.runtime.postgres.connections import connect
+from turnlog.schemas.avro.codec import DEAD_LETTERS, ENTITIES, EVENTS, ROWS
 
 
 @pytest.fixture(params=sorted((Path(__file__).parents[1] / "stored").glob("*.tar.gz")), ids=lambda file: file.name)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from api import Api, delta, new_key
 from psycopg.conninfo import make_conninfo
-from stacks import eventually
 
+from support.api import Api, delta, new_key
+from support.stacks import eventually
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime.migrate import migrate

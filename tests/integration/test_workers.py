@@ -8,21 +8,21 @@ import threading
 import pytest
 from confluent_kafka import TopicPartition, murmur2
 from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic
-from samples import event, nested
-from stacks import eventually
 
-from turnlog.processors.stamper import Stamper
+from support.samples import event, nested
+from support.stacks import eventually
+from turnlog.processors.stamper.step import Stamper
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog, EventRejectedError
 from turnlog.runtime import kafka
-from turnlog.runtime.lag import lag_by_stage
-from turnlog.runtime.loop import BatchLoop
 from turnlog.runtime.migrate import migrate_projections
-from turnlog.schemas.chain import Stamped
-from turnlog.schemas.codec import ENTITIES, EVENTS, encode_row
-from turnlog.schemas.entity import EntityRecord
+from turnlog.runtime.worker.lag import lag_by_stage
+from turnlog.runtime.worker.loop import BatchLoop
+from turnlog.schemas.avro.codec import ENTITIES, EVENTS, encode_row
 from turnlog.schemas.limits import MAX_PAYLOAD_BYTES
-from turnlog.sinks.postgres import PostgresSink
+from turnlog.schemas.records.entity import EntityRecord
+from turnlog.schemas.records.row import RowRecord
+from turnlog.sinks.postgres.step import PostgresSink
 
 HOME = murmur2(b"acme\0c1", 2)
 
@@ -111,7 +111,7 @@ def test_rows_of_a_dead_stampers_open_transaction_never_appear(cluster, writer, 
     dead = cluster.producer(**{"transactional.id": f"{cluster.settings.topic_prefix}.stamper.stamper"})
     dead.init_transactions(30)
     dead.begin_transaction()
-    ghost = encode_row(Stamped(1, bytes(32), bytes(32), None), EVENTS.encode(event("ghost")))
+    ghost = encode_row(RowRecord(1, bytes(32), bytes(32), None), EVENTS.encode(event("ghost")))
     dead.produce(cluster.settings.stamped_topic, ghost, partition=HOME)
     assert dead.flush(30) == 0
     cluster.start("stamper"), cluster.start("sink")

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 
 import psycopg
 import pytest
-from samples import AWKWARD_PAYLOADS
-from stacks import eventually
 
+from support.samples import AWKWARD_PAYLOADS
+from support.stacks import eventually
 from turnlog.readers import AsyncEventLog, EventLog
-from turnlog.schemas.event import ATTRIBUTES
+from turnlog.schemas.records.event import ATTRIBUTES
 
 NOON = datetime(2026, 3, 1, 12, 0, 0, 123456, UTC)
 

@@ -6,13 +6,13 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from turnlog.operations.erasure import Eraser
 from turnlog.operations.projections import LiveProjections
+from turnlog.operations.removal.erasure import Eraser
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings, kafka
-from turnlog.runtime.postgres import connect
-from turnlog.runtime.ranges import read_ranges
+from turnlog.runtime.postgres.connections import connect
+from turnlog.runtime.worker.ranges import read_ranges
 
 TABLES = (
     *("turnlog_migrations", "turnlog_topics", "turnlog_sink_offsets", "harness_event_log", "turnlog_dead_letters"),

@@ -10,17 +10,19 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import event, events
 
+from support.samples import event, events
 from turnlog.schemas import InvalidEventError, Row
-from turnlog.schemas.chain import Stamped
-from turnlog.schemas.codec import DEAD_LETTERS, EVENTS, ROWS, decode_untrusted_event, encode_row, load_schema
-from turnlog.schemas.dead_letter import dead_letter
-from turnlog.schemas.event import check_event
-from turnlog.schemas.event_codec import read_long, write_long
+from turnlog.schemas.avro.codec import DEAD_LETTERS, EVENTS, ROWS, decode_untrusted_event, encode_row, load_schema
+from turnlog.schemas.avro.event_codec import read_long, write_long
+from turnlog.schemas.records.dead_letter import dead_letter
+from turnlog.schemas.records.event import check_event
+from turnlog.schemas.records.row import RowRecord
 from turnlog.schemas.times import to_datetime
 
-SCHEMAS = sorted(file.name.removesuffix(".avsc") for file in (files("turnlog.schemas") / "avro").iterdir())
+SCHEMAS = sorted(
+    file.name.removesuffix(".avsc") for file in files("turnlog.schemas.avro").iterdir() if file.name.endswith(".avsc")
+)
 # Records with these fingerprints may be in users' topics. A change of shape is a new version, in a new file.
 FINGERPRINTS = {
     "entity.v1": "7a24890d8912d641",
@@ -57,13 +59,13 @@ def compatible(reader, writer):
 @given(events, st.integers(0, 2**63 - 1), st.sampled_from([b"", bytes(range(32))]))
 def test_the_avro_package_reads_events_and_rows(sample, number, digest):
     fields = msgspec.structs.asdict(sample) | {"created_at_us": to_datetime(sample.created_at_us)}
-    row = Stamped(number, digest, digest[::-1], sample)
+    row = RowRecord(number, digest, digest[::-1], sample)
     record = encode_row(row, EVENTS.encode(sample))
 
     assert read_with_avro("event.v1", EVENTS.encode(sample)) == fields
     assert read_with_avro("row.v1", record) == msgspec.structs.asdict(row) | {"event": fields}
     assert ROWS.decode(record) == row
-    assert Row.from_stamped(row).to_event() == sample
+    assert Row.from_record(row).to_event() == sample
 
 
 def test_the_avro_package_reads_dead_letters():
@@ -114,7 +116,7 @@ def test_a_damaged_record_is_refused_or_is_a_storable_event(sample, data):
     with suppress(InvalidEventError):
         decoded = decode_untrusted_event(bytes(record))
         check_event(decoded)
-        assert ROWS.decode(encode_row(Stamped(1, b"", b"", decoded), bytes(record))).event == decoded
+        assert ROWS.decode(encode_row(RowRecord(1, b"", b"", decoded), bytes(record))).event == decoded
 
 
 @given(events)

@@ -8,12 +8,12 @@ from genai_prices.data import providers
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turnlog.cli.cost import dollars, report_table
-from turnlog.projections.prices import PriceBook, PriceFileError, as_usage
-from turnlog.projections.usage import Tokens
+from turnlog.cli.data.cost import dollars, report_table
+from turnlog.projections.cost.prices import PriceBook, PriceFileError, as_usage
+from turnlog.projections.cost.usage import Tokens
 from turnlog.replay import MemoryLog
 from turnlog.schemas import InvalidEventError
-from turnlog.schemas.payloads import to_json
+from turnlog.schemas.payloads.json_text import to_json
 
 MARCH = datetime(2026, 3, 1, 12, tzinfo=UTC)
 

@@ -5,11 +5,11 @@ from datetime import UTC
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import AWKWARD_PAYLOADS, json_values, nested
 
+from support.samples import AWKWARD_PAYLOADS, json_values, nested
 from turnlog.producers.importers import BadRecord, ImportOptions, json_stream, read_events
-from turnlog.schemas.codec import EVENTS
-from turnlog.schemas.event import check_event
+from turnlog.schemas.avro.codec import EVENTS
+from turnlog.schemas.records.event import check_event
 from turnlog.schemas.times import to_iso
 
 RECORDS = [{"type": "note", "chatId": "c", "payload": {"n": [n, {"s": "é}\n"}]}} for n in range(3)]

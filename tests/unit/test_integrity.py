@@ -3,15 +3,15 @@ from collections import defaultdict
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import event
 
+from support.samples import event
+from turnlog.integrity.checkpoint import Details, Leaf, path_of, root_from, seal, unseal
+from turnlog.integrity.signing import PublicKeys, SigningKey
+from turnlog.integrity.stamping import Head, stamp
 from turnlog.producers import ScrubError, keep_only
 from turnlog.replay import MemoryLog
 from turnlog.schemas import InvalidEventError
-from turnlog.schemas.checkpoint import Details, Leaf, path_of, root_from, seal, unseal
-from turnlog.schemas.removal import ERASED, EXPIRED
-from turnlog.schemas.signing import PublicKeys, SigningKey
-from turnlog.schemas.stamping import Head, stamp
+from turnlog.schemas.records.removal import ERASED, EXPIRED
 
 KEY = SigningKey()
 

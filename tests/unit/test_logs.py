@@ -5,7 +5,7 @@ import sys
 
 BUGGY_WORKER = """
 import sys, threading, warnings
-from turnlog.runtime.logs import log_as_json
+from turnlog.runtime.worker.logs import log_as_json
 
 log_as_json("sink")
 warnings.warn("old")

@@ -3,17 +3,18 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import event, payloads
 
+from support.samples import event, payloads
 from turnlog.producers import EventLogWriter
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
-from turnlog.schemas import InvalidEventError, Row, offloading
-from turnlog.schemas.chain import Stamped
-from turnlog.schemas.event import check_event, is_resend
+from turnlog.schemas import InvalidEventError, Row
 from turnlog.schemas.limits import MAX_PAYLOAD_BYTES, OFFLOAD_ABOVE_BYTES
-from turnlog.schemas.offloading import ArtifactError
-from turnlog.schemas.payloads import to_json
+from turnlog.schemas.payloads import offloading
+from turnlog.schemas.payloads.json_text import to_json
+from turnlog.schemas.payloads.offloading import ArtifactError
+from turnlog.schemas.records.event import check_event, is_resend
+from turnlog.schemas.records.row import RowRecord
 
 LARGE = "x" * OFFLOAD_ABOVE_BYTES
 WIDE = {f"field{n}Id": "y" * 20 for n in range(20_000)}
@@ -21,7 +22,7 @@ USAGE = {"inputTokens": 1, "outputTokens": 2}
 
 
 def as_row(offloaded):
-    return Row.from_stamped(Stamped(1, b"", b"", offloaded))
+    return Row.from_record(RowRecord(1, b"", b"", offloaded))
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,11 @@ from uuid import UUID
 import pydantic
 import pytest
 from hypothesis import given
-from samples import nested, payloads
 
+from support.samples import nested, payloads
 from turnlog.schemas import InvalidEventError
 from turnlog.schemas.limits import MAX_NESTING, MAX_PAYLOAD_BYTES
-from turnlog.schemas.payloads import capture, check_payload, from_json, queryable
+from turnlog.schemas.payloads.json_text import capture, check_payload, from_json, queryable
 
 
 @dataclasses.dataclass

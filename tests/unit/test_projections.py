@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from samples import json_values
 
+from support.samples import json_values
 from turnlog import projections
 from turnlog.processors.projector.chat_update import ProjectionUpdate
 from turnlog.projections import (
@@ -19,7 +19,7 @@ from turnlog.projections import (
     replay_content_events,
 )
 from turnlog.schemas import Row
-from turnlog.schemas.payloads import from_json, to_json
+from turnlog.schemas.payloads.json_text import from_json, to_json
 from turnlog.schemas.vocabulary import domain_and_kind
 
 TYPES = sorted({each.replace("*", "shop") for projection in BUILT_IN for each in projection.types} | {"unknown.type"})

@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import event, events
 
-from turnlog.processors.overlay import Overlay
-from turnlog.processors.recovery import heads_after
-from turnlog.runtime.loop import PartitionStoppedError
-from turnlog.schemas.chain import Stamped, row_hash
-from turnlog.schemas.stamping import Head, stamp
+from support.samples import event, events
+from turnlog.integrity.chain import row_hash
+from turnlog.integrity.stamping import Head, stamp
+from turnlog.processors.stamper.overlay import Overlay
+from turnlog.processors.stamper.recovery import heads_after
+from turnlog.runtime.worker.step import PartitionStoppedError
+from turnlog.schemas.records.row import RowRecord
 
 colliding_events = st.lists(
     st.builds(
@@ -31,7 +32,7 @@ def from_scratch(batch):
 
 
 def rows_of(verdicts):
-    return [verdict for verdict in verdicts if isinstance(verdict, Stamped)]
+    return [verdict for verdict in verdicts if isinstance(verdict, RowRecord)]
 
 
 @given(colliding_events)

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
-from turnlog.runtime import Settings, subscription
+from turnlog.runtime import Settings
+from turnlog.runtime.kafka import subscription
 
 
 def test_a_topic_that_no_member_reads_is_dropped_and_taken_up_again(monkeypatch):

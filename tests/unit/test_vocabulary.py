@@ -2,7 +2,7 @@ import pytest
 from ulid_transform import ulid_to_timestamp
 
 from turnlog.schemas import DomainEventTypes, InvalidEventError, ids, resolve_domain_event_type
-from turnlog.schemas.event import new_event
+from turnlog.schemas.records.event import new_event
 
 
 def make(event_type="note", chat_id="c", **optional):

@@ -2,7 +2,8 @@ import socket
 
 import pytest
 
-from turnlog.producers import EventLogWriter, delivery
+from turnlog.producers import EventLogWriter
+from turnlog.producers.delivery import queue as delivery
 from turnlog.runtime import Settings
 from turnlog.schemas import InvalidEventError, TurnlogError
 

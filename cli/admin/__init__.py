@@ -1,0 +1,1 @@
+"""The commands that run turnlog and manage its tenants."""

@@ -1,0 +1,79 @@
+"""The local PostgreSQL server."""
+
+import os
+import pwd
+import shutil
+from pathlib import Path
+from typing import Any
+
+from turnlog.deploy.local.programs import find_postgres
+from turnlog.deploy.local.service import Service, run_to_end
+from turnlog.runtime import Settings
+from turnlog.runtime.postgres.connections import DatabaseUnavailableError, connect
+
+_CONFIGURATION = {
+    "listen_addresses": "127.0.0.1",
+    "unix_socket_directories": "",
+    "shared_buffers": "512MB",
+    "max_wal_size": "4GB",
+    "random_page_cost": "1.1",
+    "jit": "off",
+    "log_checkpoints": "off",
+}
+
+
+def database_url(port: int, password: str) -> str:
+    return f"postgresql://turnlog:{password}@127.0.0.1:{port}/postgres"
+
+
+def postgres_service(folder: Path, port: int, password: str) -> Service:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    version_file = folder / "data/PG_VERSION"
+    programs = find_postgres(int(version_file.read_text()) if version_file.exists() else None)
+    seen_as, options = _as_unprivileged_user(folder) if os.geteuid() == 0 else (folder, {})
+    options |= {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
+    if not version_file.exists():
+        _initialise(programs, folder, seen_as, password, options)
+    configuration = [f"--{name}={value}" for name, value in (_CONFIGURATION | {"port": str(port)}).items()]
+    return Service(
+        "postgres",
+        [programs / "postgres", "-D", seen_as / "data", *configuration],
+        lambda: _is_ready(database_url(port, password)),
+        options=options,
+    )
+
+
+def _as_unprivileged_user(folder: Path) -> tuple[Path, dict[str, Any]]:
+    """Postgres refuses to run as root, and another user may not be let through the folders above its own.
+
+    An inherited descriptor leads it to that one folder, and no permission has to change.
+    """
+    if folder.stat().st_uid == 0:
+        user = next((user for user in pwd.getpwall() if user.pw_name == "postgres"), None) or pwd.getpwnam("nobody")
+        for path in (folder, *folder.rglob("*")):
+            os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
+    owner, descriptor = folder.stat(), os.open(folder, os.O_RDONLY)
+    options = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": [], "pass_fds": [descriptor]}
+    return Path(f"/proc/self/fd/{descriptor}"), options
+
+
+def _initialise(programs: Path, folder: Path, seen_as: Path, password: str, options: dict[str, Any]) -> None:
+    # Under another name until it is whole, so that an interrupted start leaves nothing half made.
+    shutil.rmtree(folder / "new", ignore_errors=True)
+    password_file = folder / "password"
+    password_file.write_text(password)
+    os.chown(password_file, folder.stat().st_uid, -1)
+    try:
+        flags = ["--username=turnlog", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+        run_to_end([programs / "initdb", "-D", seen_as / "new", f"--pwfile={seen_as}/password", *flags], options)
+    finally:
+        password_file.unlink()
+    (folder / "new").rename(folder / "data")
+
+
+def _is_ready(url: str) -> bool:
+    try:
+        connect(Settings(database_url=url)).close()
+    except DatabaseUnavailableError:
+        return False
+    return True

@@ -1,0 +1,19 @@
+"""The hash that links each row to the one before it. `docs/hash.md` is its definition."""
+
+from hashlib import sha256
+
+from turnlog.schemas.records.event import Event
+
+GENESIS_HASH = bytes(32)
+
+
+def row_hash(prev_hash: bytes, sequence_number: int, event: Event) -> bytes:
+    # No stored text can hold a NUL, so it separates the fields without ambiguity.
+    fields = (
+        f"turnlog.row.v1\0{event.tenant_id}\0{event.chat_id}\0{sequence_number}\0{event.id}\0"
+        f"{event.event_type}\0{event.created_at_us}\0{event.severity}\0{event.actor_type}\0"
+    )
+    if event.attributes:
+        for name, value in sorted(event.attributes.items()):
+            fields += f"{name}\0{value}\0"
+    return sha256(prev_hash + fields.encode() + sha256(event.payload_json.encode()).digest()).digest()

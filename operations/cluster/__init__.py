@@ -1,0 +1,1 @@
+"""Waiting for the workers, repairing the log, and giving it more partitions."""

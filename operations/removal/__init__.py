@@ -1,0 +1,1 @@
+"""Removing chats, on request or by age."""

@@ -1,0 +1,58 @@
+"""Starting a worker in this process, by the name of its role."""
+
+import signal
+import threading
+from collections.abc import Callable
+
+from turnlog.operations.removal.retention import expire_regularly
+from turnlog.processors.stamper.step import Stamper
+from turnlog.runtime import Settings
+from turnlog.runtime.worker.health import serve_health
+from turnlog.runtime.worker.loop import BatchLoop
+from turnlog.runtime.worker.resources import allow_many_open_files, manage_memory
+from turnlog.sinks.checkpointer import Checkpointer
+from turnlog.sinks.postgres.step import PostgresSink
+
+Worker = Callable[[Settings], None]
+"""The main function of a role. It returns when the process is told to stop."""
+
+
+def worker_of(role: str) -> Worker:
+    """Return the main function of the stamper, the sink, the checkpointer or the projector."""
+    if role == "projector":
+        # Faust is slow to import, so only this role does.
+        from turnlog.processors.projector.worker import run_projector
+
+        return run_projector
+    workers = {"stamper": _run_stamper, "sink": _run_sink, "checkpointer": _run_checkpointer}
+    return workers[role]
+
+
+def run_worker(worker: Worker, settings: Settings) -> None:
+    """Set this process up for long service, with its probes and metrics, and run the worker until it stops."""
+    serve_health(settings)
+    allow_many_open_files()
+    manage_memory()
+    worker(settings)
+
+
+def _run_stamper(settings: Settings) -> None:
+    _run_until_signalled(BatchLoop(settings, Stamper(settings)))
+
+
+def _run_sink(settings: Settings) -> None:
+    _run_until_signalled(BatchLoop(settings, PostgresSink(settings)))
+
+
+def _run_checkpointer(settings: Settings) -> None:
+    """The checkpointer also applies retention, whose exports need the checkpoints."""
+    loop = BatchLoop(settings, Checkpointer(settings))
+    threading.Thread(target=expire_regularly, args=[settings], name="turnlog-retention", daemon=True).start()
+    _run_until_signalled(loop)
+
+
+def _run_until_signalled(loop: BatchLoop) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    loop.run(stop)

@@ -1,0 +1,82 @@
+"""API keys. The database holds only their hashes."""
+
+import secrets
+from collections.abc import Collection
+from datetime import datetime
+from hashlib import sha256
+from itertools import starmap
+from typing import Literal, NamedTuple
+
+from turnlog.runtime.postgres.connections import Database
+from turnlog.schemas import TurnlogError
+from turnlog.schemas.records.event import check_id
+
+KeyScope = Literal["write", "read", "admin"]
+DEFAULT_SCOPES: tuple[KeyScope, ...] = ("write", "read")
+TRUSTED_FOR_S = 1.0
+"""A server asks the database about a key again after so long."""
+
+
+class ApiKey(NamedTuple):
+    id: str
+    """The part between the key's first two underscores."""
+    tenant_id: str
+    scopes: list[KeyScope]
+    name: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+class Grant(NamedTuple):
+    """What a valid key allows."""
+
+    key_id: str
+    tenant_id: str
+    scopes: list[KeyScope]
+    rate_limit: int | None
+
+    def allows(self, scope: KeyScope) -> bool:
+        return scope in self.scopes or "admin" in self.scopes
+
+
+def hash_of_key(key: str) -> bytes:
+    return sha256(key.encode(errors="replace")).digest()
+
+
+def create_key(
+    database: Database, tenant_id: str, scopes: Collection[KeyScope] = DEFAULT_SCOPES, name: str = ""
+) -> str:
+    check_id("tenant_id", tenant_id)
+    key_id = secrets.token_hex(6)
+    key = f"tl_{key_id}_{secrets.token_hex(32)}"
+    database.fetch(
+        "INSERT INTO turnlog_api_keys VALUES (%s, %s, %s, %s, %s) RETURNING id",
+        [key_id, hash_of_key(key), tenant_id, sorted(set(scopes)), name],
+    )
+    return key
+
+
+def list_keys(database: Database, tenant_id: str | None) -> list[ApiKey]:
+    query = f"""
+        SELECT {", ".join(ApiKey._fields)} FROM turnlog_api_keys WHERE tenant_id = coalesce(%s, tenant_id)
+        ORDER BY tenant_id, created_at
+    """
+    return list(starmap(ApiKey, database.fetch(query, [tenant_id])))
+
+
+def revoke_key(database: Database, key_or_id: str, tenant_id: str | None = None) -> None:
+    key_id = key_or_id.split("_")[1] if key_or_id.startswith("tl_") else key_or_id
+    query = """
+        UPDATE turnlog_api_keys SET revoked_at = coalesce(revoked_at, now())
+        WHERE id = %s AND tenant_id = coalesce(%s, tenant_id) RETURNING id
+    """
+    if not database.fetch(query, [key_id, tenant_id]):
+        raise TurnlogError(f"there is no key with the id {key_id!r:.20}; `turnlog keys list` shows the ids")
+
+
+def find_grant(database: Database, key_hash: bytes) -> Grant | None:
+    query = """
+        SELECT id, tenant_id, scopes, rate_limit FROM turnlog_api_keys LEFT JOIN turnlog_tenants USING (tenant_id)
+        WHERE key_hash = %s AND revoked_at IS NULL
+    """
+    return next(starmap(Grant, database.fetch(query, [key_hash])), None)

@@ -1,0 +1,1 @@
+"""The stamper, which turns events into numbered and chained rows."""

@@ -1,0 +1,1 @@
+"""The projections that are always live."""

@@ -1,0 +1,21 @@
+"""The projections that are always live."""
+
+from turnlog.projections.builtin.artifacts import artifacts
+from turnlog.projections.builtin.chat import config, summary, user_cards
+from turnlog.projections.builtin.lifecycles import exports, interrupts, jobs, subagents, tool_calls
+from turnlog.projections.builtin.messages import messages
+from turnlog.projections.builtin.runs import run_state
+
+BUILT_IN = (
+    messages,
+    tool_calls,
+    interrupts,
+    jobs,
+    subagents,
+    exports,
+    user_cards,
+    artifacts,
+    config,
+    run_state,
+    summary,
+)

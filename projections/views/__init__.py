@@ -1,0 +1,1 @@
+"""Results that are computed from a chat's rows on request, and are not kept live."""

@@ -1,0 +1,42 @@
+"""All that a run's log says of one step."""
+
+from collections.abc import Callable, Iterable
+
+from turnlog.projections.builtin.lifecycles import tool_calls
+from turnlog.projections.builtin.runs import run_state
+from turnlog.projections.definition import Fold
+from turnlog.projections.fields import State, identifier
+from turnlog.schemas import Row
+from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX, Offloaded
+from turnlog.schemas.run_events import MODEL_RESPONDED
+
+
+def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -> State | None:
+    """None if no row names the step."""
+    run, tools = Fold(run_state), Fold(tool_calls)
+    model_calls: dict[str, State] = {}
+    given, offloaded = None, list[str]()
+    for stored in rows:
+        # A large payload keeps its step's path inline.
+        if stored.payload.get("stepPath") != path:
+            continue
+        if stored.offloaded:
+            offloaded += [REFERENCE_PREFIX + digest for _, digest in Offloaded.parse(stored.offloaded).artifacts]
+        row = resolve(stored)
+        run.apply(row)
+        tools.apply(row)
+        if row.event_type in ("StepScheduled", "StepAttemptStarted"):
+            given = row.payload.get("input", given)
+        elif row.event_type in ("harness.model.called", MODEL_RESPONDED):
+            parts: State = {name: row.payload[name] for name in ("model", "request", "response") if name in row.payload}
+            model_calls.setdefault(identifier(row.payload.get("callId")) or row.id, {}).update(parts)
+    if (entity := run.entities.get(f"step:{path}")) is None:
+        return None
+    step = {name: value for name, value in entity.state.items() if name != "kind"}
+    artifacts = list(dict.fromkeys([*step["artifacts"], *offloaded]))
+    return step | {
+        "input": given,
+        "artifacts": artifacts,
+        "modelCalls": list(model_calls.values()),
+        "toolCalls": tools.result(),
+    }

@@ -1,0 +1,1 @@
+"""Following a chat as the sink stores its rows."""

@@ -1,0 +1,1 @@
+"""The questions that a reader asks of Postgres."""

@@ -1,0 +1,1 @@
+"""Checking stored chats against the signed checkpoints, and exporting their proofs."""

@@ -1,0 +1,58 @@
+"""Writing a chat as a bundle."""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+import msgspec
+
+from turnlog.integrity.bundle import (
+    ArtifactLine,
+    HeaderLine,
+    Line,
+    ManifestLine,
+    ProofLine,
+    RowLine,
+    artifact_digests,
+)
+from turnlog.integrity.checkpoint import Checkpoint, path_of
+from turnlog.readers.verification.anchors import Anchor
+from turnlog.schemas import Row
+
+
+class ExportedLog(Protocol):
+    """What an export needs of the reader."""
+
+    tenant_id: str
+
+    def iterate(self, chat_id: str, *, until: int | None = None) -> Iterator[Row]:
+        """Return the chat's rows in order."""
+
+    def manifest_text(self, manifest_hash: str) -> str | None:
+        """Return the JSON text of a stored manifest."""
+
+    def artifact(self, chat_id: str, reference: str) -> bytes:
+        """Return the JSON text of an offloaded value."""
+
+
+def bundle_lines(log: ExportedLog, chat_id: str, anchor: Anchor, checkpoint: Checkpoint) -> Iterator[bytes]:
+    """The rows up to the anchor. A manifest or an artifact comes before the first row that needs it."""
+
+    def lines() -> Iterator[Line]:
+        yield HeaderLine("turnlog.bundle.v1", log.tenant_id, chat_id)
+        included: set[str | None] = {None}
+        for row in log.iterate(chat_id, until=anchor.sequence_number):
+            if row.manifest_hash not in included:
+                included.add(row.manifest_hash)
+                if text := log.manifest_text(str(row.manifest_hash)):
+                    yield ManifestLine(text)
+            for digest in artifact_digests(row):
+                if digest not in included:
+                    included.add(digest)
+                    yield ArtifactLine(log.artifact(chat_id, digest).decode())
+            fields = msgspec.structs.astuple(row.to_event())[2:]
+            yield RowLine(row.sequence_number, row.prev_hash.hex(), row.row_hash.hex(), *fields)
+        leaves = checkpoint.details.leaves
+        place = next(place for place, leaf in enumerate(leaves) if leaf.offset == anchor.offset)
+        yield ProofLine(leaves[place].salt, path_of(leaves, place), checkpoint.signed)
+
+    return (msgspec.json.encode(line) + b"\n" for line in lines())

@@ -1,0 +1,24 @@
+"""Kafka clients, and what they can tell of topics and offsets."""
+
+from turnlog.runtime.kafka.clients import TIMEOUT_S, admin, consumer, producer
+from turnlog.runtime.kafka.topics import (
+    Partition,
+    Topic,
+    describe_topics,
+    end_offsets,
+    first_offsets,
+    unassigned_topics,
+)
+
+__all__ = [
+    "TIMEOUT_S",
+    "Partition",
+    "Topic",
+    "admin",
+    "consumer",
+    "describe_topics",
+    "end_offsets",
+    "first_offsets",
+    "producer",
+    "unassigned_topics",
+]

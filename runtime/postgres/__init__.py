@@ -1,0 +1,1 @@
+"""Connections to Postgres, and the SQL that several parts share."""

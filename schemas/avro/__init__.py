@@ -1,0 +1,1 @@
+"""The Avro schemas of the records in Kafka, and their codecs."""

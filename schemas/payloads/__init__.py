@@ -1,0 +1,1 @@
+"""Payloads: their JSON text, their offloaded values, and manifests."""

@@ -1,0 +1,1 @@
+"""The routes of the HTTP API, with their request bodies and paging."""

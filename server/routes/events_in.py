@@ -1,0 +1,133 @@
+"""POST /v1/events."""
+
+import io
+import secrets
+from collections.abc import Iterator
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Header, HTTPException, Query, Request, Response
+
+from turnlog.producers.delivery.packing import PackedEvent
+from turnlog.producers.importers import BadRecord, ImportOptions
+from turnlog.producers.importers.json_events import event_from_json
+from turnlog.producers.importers.json_stream import records_in
+from turnlog.readers.queries.outcomes import Outcome, find_outcomes
+from turnlog.runtime.postgres.connections import DatabaseUnavailableError
+from turnlog.schemas import Event, InvalidEventError
+from turnlog.schemas.ids import IdSequence, derive_id
+from turnlog.schemas.records.event import check_id
+from turnlog.server.callers import Caller, CanWrite
+from turnlog.server.errors import json_response
+from turnlog.server.routes.bodies import Meter, parsed_body
+
+router = APIRouter(tags=["in"])
+
+_EVENT = {
+    "type": "object",
+    "required": ["type"],
+    "properties": {
+        **{name: {"type": "string"} for name in ("type", "chatId", "id", "idempotencyKey", "sessionId", "toolCallId")},
+        "createdAt": {"type": "string", "format": "date-time"},
+        "payload": {"type": "object"},
+    },
+}
+_BODY = {
+    "required": True,
+    "content": {
+        "application/json": {"schema": {"anyOf": [_EVENT, {"type": "array", "items": _EVENT}]}},
+        "application/x-ndjson": {"schema": {"type": "string"}},
+    },
+}
+
+
+@dataclass
+class _Batch:
+    ids: list[str | None] = field(default_factory=list)
+    """One for each record of the body; None where it is rejected."""
+    rejected: list[dict[str, Any]] = field(default_factory=list)
+    records: list[PackedEvent] = field(default_factory=list)
+    awaited: dict[int, Event] = field(default_factory=dict)
+
+
+@router.post(
+    "/v1/events",
+    openapi_extra={"requestBody": _BODY},
+    responses={
+        202: {"description": "Acknowledged, but not all stored within the timeout"},
+        207: {"description": "Some events are rejected"},
+    },
+)
+async def post_events(
+    request: Request,
+    caller: CanWrite,
+    chat: Annotated[str | None, Query(description="Put every event in this chat")] = None,
+    wait: Literal["stored"] | None = None,
+    timeout: Annotated[float, Query(gt=0, le=120, description="Seconds to wait for the outcomes")] = 30,
+    idempotency_key: Annotated[str | None, Header(description="Events without an id get theirs from it")] = None,
+) -> Response:
+    """One event, an array or JSON Lines. It answers once Kafka has acknowledged them."""
+    if chat is not None:
+        check_id("chat", chat)
+    options, publisher = ImportOptions(caller.tenant.id, chat), caller.parts.publisher
+
+    def parse(content: bytes, meter: Meter) -> _Batch:
+        batch, delivery, new_ids = _Batch(), secrets.token_urlsafe(9), IdSequence()
+
+        def make_id(event: Event, dated: bool) -> str:
+            return derive_id(f"request\0{idempotency_key}", meter.items) if idempotency_key else new_ids.next()
+
+        for index, record in enumerate(records_in(io.BytesIO(content))):
+            meter.count("events")
+            try:
+                if isinstance(record, BadRecord):
+                    raise InvalidEventError(record.reason)
+                event = event_from_json(record.value, options, make_id)
+                if wait:
+                    event.attributes["delivery_id"] = f"{delivery}.{index:x}"
+                batch.records.append(publisher.prepare(event))
+            except InvalidEventError as error:
+                batch.ids.append(None)
+                batch.rejected.append({"index": index, "line": record.line, "reason": str(error)})
+            else:
+                batch.ids.append(event.id)
+                if wait:
+                    batch.awaited[index] = event
+        if not batch.ids and not content.strip():
+            raise HTTPException(400, "the body holds no event")
+        return batch
+
+    async with parsed_body(request, caller.tenant, parse) as batch:
+        await publisher.publish(batch.records, is_flooding=caller.tenant.allowance.is_flooding)
+        answer: dict[str, Any] = {"ids": batch.ids, "rejected": batch.rejected}
+        if wait:
+            answer["outcomes"] = list(_describe(batch, await _outcomes(caller, batch.awaited, timeout)))
+    if batch.rejected:
+        message = f"{len(batch.rejected):,} of {len(batch.ids):,} events are rejected"
+        return json_response({"message": message, **answer}, 207 if len(batch.rejected) < len(batch.ids) else 422)
+    return json_response(answer, 202 if batch.awaited else 200)
+
+
+async def _outcomes(caller: Caller, awaited: dict[int, Event], timeout_s: float) -> dict[int, Outcome]:
+    """Takes each event out of `awaited` as its outcome becomes known."""
+    outcomes: dict[int, Outcome] = {}
+    async with aclosing(caller.parts.hub.wakes(timeout_s)) as wakes:
+        async for _ in wakes:
+            with suppress(DatabaseUnavailableError):
+                outcomes |= await caller.tenant.read(lambda: find_outcomes(caller.tenant.log.database, awaited))
+            for index in outcomes.keys() & awaited.keys():
+                del awaited[index]
+            if not awaited:
+                break
+    return outcomes
+
+
+def _describe(batch: _Batch, outcomes: dict[int, Outcome]) -> Iterator[dict[str, Any]]:
+    """Also adds to the rejected those that the stamper refused."""
+    refused = {each["index"]: Outcome("rejected", 0, each["reason"]) for each in batch.rejected}
+    for index, event_id in enumerate(batch.ids):
+        status, number, reason = refused.get(index) or outcomes.get(index) or ("pending", 0, None)
+        if status == "rejected" and index not in refused:
+            batch.rejected.append({"index": index, "id": event_id, "reason": reason})
+        yield {"id": event_id, "status": status, "sequenceNumber": number or None, "reason": reason}

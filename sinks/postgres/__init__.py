@@ -1,0 +1,1 @@
+"""The sink, which stores rows, dead letters and entities in Postgres."""
