@@ -124,7 +124,7 @@ def _add_tenants(commands: Commands) -> None:
     kept.add_argument("age", type=an_age, help="such as 90d or 12h; or off")
     kept.add_argument("--export-to", metavar="URL", help="a folder or bucket that gets each chat's bundle first")
     for name, summary in (("grant", "let a database role read a tenant"), ("revoke", "take that right back")):
-        _command(tenants, name, f"tenants.{name}", summary, tenant=True).add_argument("role")
+        _command(tenants, name, f"admin.tenants.{name}", summary, tenant=True).add_argument("role")
 
 
 def _add_events(commands: Commands) -> None:
