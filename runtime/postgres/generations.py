@@ -5,24 +5,26 @@ from typing import NamedTuple
 
 from turnlog.runtime.postgres.connections import Connection, fetch, microseconds
 
-# From the clock, so that it still rises after Postgres has been restored from a backup.
+# A generation is taken from the clock, so that it still rises after Postgres has been restored from a backup.
 _NOW = microseconds("clock_timestamp()")
-_NEXT = f"greatest(turnlog_projections.generation + 1, {_NOW})"
+_NEXT_GENERATION = f"greatest(turnlog_projections.generation + 1, {_NOW})"
 
 
 class Registration(NamedTuple):
+    """This is what the database knows of a live projection."""
+
     version: int
     generation: int
     swept: frozenset[int]
-    """The partitions that are wholly in this generation."""
+    """Every chat of these partitions has been brought to this generation."""
 
 
 def register(connection: Connection, versions: Mapping[str, int]) -> None:
-    """A projection that is new, or has another version, gets a new generation."""
+    """Record each projection's version. One that is new, or has another version, gets a new generation."""
     connection.execute(
         f"""
         INSERT INTO turnlog_projections SELECT *, {_NOW} FROM unnest(%s::text[], %s::int[])
-        ON CONFLICT (name) DO UPDATE SET version = excluded.version, generation = {_NEXT}
+        ON CONFLICT (name) DO UPDATE SET version = excluded.version, generation = {_NEXT_GENERATION}
         WHERE turnlog_projections.version <> excluded.version
         """,
         [list(versions), list(versions.values())],
@@ -30,10 +32,12 @@ def register(connection: Connection, versions: Mapping[str, int]) -> None:
 
 
 def start_generation(connection: Connection, name: str) -> None:
-    connection.execute(f"UPDATE turnlog_projections SET generation = {_NEXT} WHERE name = %s", [name])
+    """Raise a projection's generation, which makes the projectors fold every chat again."""
+    connection.execute(f"UPDATE turnlog_projections SET generation = {_NEXT_GENERATION} WHERE name = %s", [name])
 
 
 def registrations(connection: Connection) -> dict[str, Registration]:
+    """Return the registration of each live projection, ordered by name."""
     query = """
         SELECT name, version, generation, ARRAY(
             SELECT partition FROM turnlog_projection_sweeps AS sweep
@@ -41,12 +45,13 @@ def registrations(connection: Connection) -> dict[str, Registration]:
         ) FROM turnlog_projections AS projection ORDER BY name
     """
     return {
-        name: Registration(version, number, frozenset(swept))
-        for name, version, number, swept in fetch(connection, query)
+        name: Registration(version, generation, frozenset(swept))
+        for name, version, generation, swept in fetch(connection, query)
     }
 
 
 def mark_swept(connection: Connection, generations: Mapping[str, int], partitions: Collection[int]) -> None:
+    """Record that every chat of the partitions has been brought to the given generation of each projection."""
     connection.execute(
         """
         INSERT INTO turnlog_projection_sweeps
@@ -59,5 +64,6 @@ def mark_swept(connection: Connection, generations: Mapping[str, int], partition
 
 
 def unmark_swept(connection: Connection, names: Collection[str], partitions: Collection[int]) -> None:
+    """Forget that the partitions have been swept for the named projections."""
     query = "DELETE FROM turnlog_projection_sweeps WHERE name = ANY(%s) AND partition = ANY(%s::int[])"
     connection.execute(query, [list(names), list(partitions)])

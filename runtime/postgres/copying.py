@@ -1,0 +1,25 @@
+"""Loading a table by binary COPY."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from turnlog.runtime.postgres.connections import Connection
+from turnlog.runtime.workarounds.postgres_copy_under_row_security import copy_target
+from turnlog.runtime.workarounds.psycopg_slow_bytea_dumper import use_compiled_bytea_dumper
+
+
+def copy_into(
+    connection: Connection, table: str, columns: Mapping[str, str], values: Iterable[tuple[Any, ...]]
+) -> None:
+    """Add each tuple of values to the table, in the caller's transaction.
+
+    `columns` maps each column's name to the Postgres type in which it is sent, in the order of the tuples.
+    """
+    column_list = ", ".join(columns)
+    with copy_target(connection, table, column_list) as target:
+        cursor = connection.cursor()
+        use_compiled_bytea_dumper(cursor)
+        with cursor.copy(f"COPY {target} ({column_list}) FROM STDIN (FORMAT binary)") as copy:
+            copy.set_types(list(columns.values()))
+            for each in values:
+                copy.write_row(each)

@@ -1,0 +1,65 @@
+"""Looking for what should not be: rows outside a chain, entities without rows, and roles that see every tenant."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from turnlog.runtime.postgres.connections import Queryable
+from turnlog.runtime.postgres.log_table.fragments import ROW_COLUMNS
+
+ROW_AND_PAYLOAD_COPY_COLUMNS = f"{ROW_COLUMNS}, CASE WHEN payload_exact IS NOT NULL THEN payload::text END"
+"""These are a Row's columns and one more: `payload` if it is only a copy of `payload_exact`, and otherwise NULL."""
+
+_UNNUMBERED = """
+    SELECT id FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = %(chat)s AND sequence_number IS NULL
+    UNION ALL
+    SELECT id FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = %(chat)s AND sequence_number < 1
+    LIMIT 1
+"""
+
+_ENTITIES_WITHOUT_ROWS = """
+    SELECT projection, tenant_id, chat_id, key FROM turnlog_entities AS entity
+    WHERE projection = ANY(%s) AND tenant_id = coalesce(%s, tenant_id) AND NOT EXISTS (
+        SELECT FROM harness_event_log WHERE (tenant_id, chat_id) = (entity.tenant_id, entity.chat_id)
+    )
+"""
+
+_ROLE = """
+    SELECT oid, rolsuper OR rolbypassrls OR pg_has_role(oid, 'turnlog_server', 'MEMBER')
+        OR pg_has_role(oid, (SELECT relowner FROM pg_class WHERE oid = 'harness_event_log'::regclass), 'MEMBER')
+    FROM pg_roles WHERE rolname = %s
+"""
+
+
+class DatabaseRole(NamedTuple):
+    """This is a Postgres role, and whether row-level security can confine it to one tenant."""
+
+    oid: int
+    reads_every_tenant: bool
+
+
+def unnumbered_event_id(database: Queryable, tenant_id: str, chat_id: str) -> str | None:
+    """Return the id of one of the chat's rows that has no sequence number of 1 or more, or None if all have one."""
+    found = database.fetch(_UNNUMBERED, {"tenant": tenant_id, "chat": chat_id})
+    return next((event_id for (event_id,) in found), None)
+
+
+def entities_without_rows(
+    database: Queryable, projections: Collection[str], tenant_id: str | None
+) -> set[tuple[str, str, str, str]]:
+    """Return the projection, tenant id, chat id and key of each live entity whose chat has no rows.
+
+    A `tenant_id` of None means every tenant.
+    """
+    return set(database.fetch(_ENTITIES_WITHOUT_ROWS, [list(projections), tenant_id]))
+
+
+def find_role(database: Queryable, name: str) -> DatabaseRole | None:
+    """Return the Postgres role of this name, or None if there is none.
+
+    A role reads every tenant if it bypasses row-level security, or can act as the server or as the table's owner.
+    """
+    found = database.fetch(_ROLE, [name])
+    if not found:
+        return None
+    [(oid, reads_every_tenant)] = found
+    return DatabaseRole(oid, reads_every_tenant)

@@ -1,0 +1,42 @@
+"""The pieces of SQL from which the log table's queries are built."""
+
+from collections.abc import Collection
+
+from turnlog.runtime.postgres.connections import microseconds
+from turnlog.schemas.records.event import ATTRIBUTES
+
+PAGE_ROWS = 1000
+"""A paged query returns at most this many rows at a time."""
+
+CHAT_KEY = "CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END"
+"""This is a row's chat id, or '' if it has none. It must be spelled as in the indexes, or they are not used."""
+
+_TEXT_ATTRIBUTES = ", ".join(f"log.{name}" for name in ATTRIBUTES if name != "duration_ms")
+
+ROW_COLUMNS = f"""
+    log.tenant_id, log.chat_id, coalesce(sequence_number, 0), coalesce(prev_hash, ''), coalesce(row_hash, ''),
+    log.id, event_type, {microseconds("created_at")}, severity, actor_type, coalesce(payload_exact, payload::text),
+    {_TEXT_ATTRIBUTES}, duration_ms::float8
+"""
+"""These columns are in the order of Row's fields, so `Row(*values)` reads them. The table's alias must be `log`."""
+
+EVENT_BY_KEY = f"""
+    LATERAL (
+        SELECT * FROM harness_event_log
+        WHERE tenant_id = wanted.tenant AND {CHAT_KEY} = wanted.chat AND id = wanted.id LIMIT 1
+    ) AS log
+"""
+"""This joins each key of a relation `wanted (tenant, chat, id)` to its row.
+
+LATERAL with a LIMIT makes each key one index probe, whatever the table's statistics say.
+"""
+
+WANTED_DELIVERIES = """
+    unnest(%b::text[], %b::text[], %b::text[], %b::text[]) WITH ORDINALITY AS wanted (tenant, chat, id, delivery, place)
+"""
+"""This relation has an event's key and delivery id for each element of four arrays, and its `place`, from 1."""
+
+
+def columns_of(keys: Collection[tuple[object, ...]]) -> list[list[object]]:
+    """Transpose tuples of equal length into one list for each column, as `unnest` takes them."""
+    return [list(column) for column in zip(*keys, strict=True)]
