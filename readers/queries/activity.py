@@ -8,9 +8,14 @@ from turnlog.readers.queries.selection import Selection, paged
 from turnlog.schemas.records.event import check_id
 
 _PAGE_CHATS = 100
+_IS_RUN = "state->'byType'->'RunStarted' IS NOT NULL"
+# Times are compared as text, and "~" sorts after every digit.
+_AFTER_EVERY_CHAT = ("~", "")
 
 
 class Activity(NamedTuple):
+    """This is what a chat's live summary says of it, for a list of chats."""
+
     last_at: str
     chat_id: str
     status: str
@@ -19,30 +24,48 @@ class Activity(NamedTuple):
     is_run: bool
 
     def as_json(self) -> dict[str, Any]:
-        return dict(zip(("lastAt", "chatId", "status", "events", "errors", "isRun"), self, strict=True))
+        """Return the fields under their JSON names."""
+        return {
+            "lastAt": self.last_at,
+            "chatId": self.chat_id,
+            "status": self.status,
+            "events": self.events,
+            "errors": self.errors,
+            "isRun": self.is_run,
+        }
 
 
 def latest_chats(
     selection: Selection, search: str | None, status: str | None, only_runs: bool, before: tuple[str, str] | None
 ) -> Iterator[Activity]:
-    is_run = "state->'byType'->'RunStarted' IS NOT NULL"
+    """Yield the tenant's chats, the most recently active first.
+
+    `search` is a part of the chat id, in any ASCII case. `before` is the `last_at` and `chat_id` of the last chat that
+    the caller has already.
+    """
     filters = {
         "tenant_id = %s": selection.tenant_id,
         "status = %s": status,
         'strpos(lower(chat_id), lower(%s COLLATE "C")) > 0': search,
     }
     given = {condition: value for condition, value in filters.items() if value}
-    for value in (*given.values(), *(before or ())):
+    for value in given.values():
         check_id("a filter", value)
+    for value in before or ():
+        check_id("a filter", value)
+    first_start = before or _AFTER_EVERY_CHAT
+    conditions = list(given)
+    if only_runs:
+        conditions.append(_IS_RUN)
     query = f"""
-        SELECT last_at, chat_id, status, sequence_number, (state->>'errors')::bigint, {is_run} FROM turnlog_entities
-        WHERE {" AND ".join(given)} AND {is_run if only_runs else "true"}
-            AND last_at IS NOT NULL AND (last_at, chat_id) < (%s, %s)
+        SELECT last_at, chat_id, status, sequence_number, (state->>'errors')::bigint, {_IS_RUN} FROM turnlog_entities
+        WHERE {" AND ".join(conditions)} AND last_at IS NOT NULL AND (last_at, chat_id) < (%s, %s)
         ORDER BY last_at DESC, chat_id DESC LIMIT {_PAGE_CHATS}
     """
 
     def fetch_after(last: Activity | None) -> list[Activity]:
-        start = last[:2] if last else before or ("~", "")
-        return list(starmap(Activity, selection.database.fetch(query, [*given.values(), *start])))
+        start = first_start if last is None else (last.last_at, last.chat_id)
+        found = selection.database.fetch(query, [*given.values(), *start])
+        return list(starmap(Activity, found))
 
     return chain.from_iterable(paged(fetch_after, _PAGE_CHATS))

@@ -15,35 +15,46 @@ from turnlog.schemas.times import EARLIEST_US, LATEST_US, to_datetime
 # A letter can hold megabytes.
 _PAGE_LETTERS = 50
 
+# The columns are in the order of DeadLetter's fields.
 _SELECT = f"""
     SELECT tenant_id, chat_id, event_id, delivery_id, code, reason, {microseconds("rejected_at")},
         source_partition, source_offset, size_bytes, record
     FROM turnlog_dead_letters
 """
 _ORDER = "rejected_at, source_partition, source_offset"
+_PAGE = f"{_SELECT} WHERE tenant_id = %s AND ({_ORDER}) > (%s, %s, %s) ORDER BY {_ORDER} LIMIT {_PAGE_LETTERS}"
 
 
 class LetterCursor(NamedTuple):
+    """A cursor is a place among a tenant's dead letters. The default one comes before them all."""
+
     rejected_at_us: Annotated[int, Meta(ge=EARLIEST_US, le=LATEST_US)] = EARLIEST_US
     source_partition: int = 0
     source_offset: int = 0
 
     @classmethod
     def of(cls, letter: DeadLetter) -> "LetterCursor":
+        """Return the cursor from which reading goes on after this letter."""
         return cls(letter.rejected_at_us, letter.source_partition, letter.source_offset)
 
 
 def dead_letter_pages(database: Queryable, tenant_id: str, after: LetterCursor | None) -> Iterator[list[DeadLetter]]:
-    """Oldest first. The tenant "" has the records from which no tenant could be read."""
+    """Yield pages of the tenant's dead letters, oldest first, starting after the cursor if given.
+
+    The tenant "" has the records from which no tenant could be read.
+    """
+    first_start = after or LetterCursor()
 
     def fetch_after(last: DeadLetter | None) -> list[DeadLetter]:
-        time_us, *source = LetterCursor.of(last) if last else after or LetterCursor()
-        query = f"{_SELECT} WHERE tenant_id = %s AND ({_ORDER}) > (%s, %s, %s) ORDER BY {_ORDER} LIMIT {_PAGE_LETTERS}"
-        return list(starmap(DeadLetter, database.fetch(query, [tenant_id, to_datetime(time_us), *source])))
+        start = first_start if last is None else LetterCursor.of(last)
+        rejected_at_us, source_partition, source_offset = start
+        found = database.fetch(_PAGE, [tenant_id, to_datetime(rejected_at_us), source_partition, source_offset])
+        return list(starmap(DeadLetter, found))
 
     return paged(fetch_after, _PAGE_LETTERS)
 
 
 def latest_dead_letter(database: Queryable, key: EventKey) -> DeadLetter | None:
+    """Return the newest dead letter of the event with this key, or None if it has none."""
     query = f"{_SELECT} WHERE (tenant_id, chat_id, event_id) = (%s, %s, %s) ORDER BY rejected_at DESC LIMIT 1"
     return next(starmap(DeadLetter, database.fetch(query, key)), None)

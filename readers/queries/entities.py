@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from heapq import merge
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, starmap
+from operator import attrgetter
 
 from turnlog.projections import Fold, Projection
 from turnlog.projections.definition import Entity
@@ -13,19 +13,16 @@ from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.schemas import Row
 from turnlog.schemas.payloads.json_text import from_json
 from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX
-from turnlog.schemas.records.entity import DEFERRED_STATUS
+from turnlog.schemas.records.entity import DEFERRED_STATUS, EntityRecord
 from turnlog.schemas.records.event import check_id
 from turnlog.schemas.records.removal import TOMBSTONES
 
-
-class StoredEntity(NamedTuple):
-    chat_id: str
-    key: str
-    state_json: str | None
-    """None if it is deferred."""
-    sequence_number: int
-    first_sequence_number: int
-    status: str | None
+# These are in the order of EntityRecord's fields, in which "" stands for NULL.
+_RECORD_COLUMNS = """
+    tenant_id, chat_id, key, generation, first_sequence_number, sequence_number,
+    coalesce(status, ''), coalesce(state_exact, state::text, ''), coalesce(deferred, '')
+"""
+_chat_and_key = attrgetter("chat_id", "key")
 
 
 def stored_entities(
@@ -34,22 +31,29 @@ def stored_entities(
     chat_id: str | None,
     status: str | None = None,
     after: tuple[str, str] | None = None,
-) -> Iterator[StoredEntity]:
+) -> Iterator[EntityRecord]:
+    """Yield the live table's entities of the projection `name` as they are stored, ordered by chat id and key.
+
+    `after` is such a pair. A `chat_id` or `status` of None matches any. A deferred entity has an empty `state_json`.
+    """
     conditions = {"tenant_id": selection.tenant_id, "projection": name, "chat_id": chat_id, "status": status}
     given = {column: value for column, value in conditions.items() if value is not None}
     for column, value in given.items():
         check_id(column, value)
-    for part in filter(None, after or ()):
-        check_id("after", part)
+    first_start = after or ("", "")
+    for part in first_start:
+        if part:
+            check_id("after", part)
+    where = " AND ".join(f"{column} = %s" for column in given)
     query = f"""
-        SELECT chat_id, key, coalesce(state_exact, state::text), sequence_number, first_sequence_number, status
-        FROM turnlog_entities WHERE {" AND ".join(f"{column} = %s" for column in given)} AND (chat_id, key) > (%s, %s)
+        SELECT {_RECORD_COLUMNS} FROM turnlog_entities WHERE {where} AND (chat_id, key) > (%s, %s)
         ORDER BY chat_id, key LIMIT {PAGE_ROWS}
     """
 
-    def fetch_after(last: StoredEntity | None) -> list[StoredEntity]:
-        start = last[:2] if last else after or ("", "")
-        return [StoredEntity(*values) for values in selection.database.fetch(query, [*given.values(), *start])]
+    def fetch_after(last: EntityRecord | None) -> list[EntityRecord]:
+        start = first_start if last is None else _chat_and_key(last)
+        found = selection.database.fetch(query, [*given.values(), *start])
+        return list(starmap(EntityRecord, found))
 
     return chain.from_iterable(paged(fetch_after))
 
@@ -62,44 +66,71 @@ def live_entities(
     after: tuple[str, str] | None,
     rows_of: Callable[[str], Iterable[Row]],
 ) -> Iterator[Entity]:
-    """Those that are deferred, or may hold an artifact's reference, are folded from their chat's resolved rows."""
-    stored = stored_entities(selection, projection.name, chat_id, status, after)
+    """Yield a projection's live entities, selected and ordered as by `stored_entities`.
+
+    An entity that is deferred, or whose state may hold an artifact's reference, is folded again from its chat's
+    resolved rows, which `rows_of` returns for a chat id.
+    """
+    records: Iterable[EntityRecord] = stored_entities(selection, projection.name, chat_id, status, after)
     if status not in (None, DEFERRED_STATUS):
+        # Only its fold shows whether a deferred entity has the wanted status.
         deferred = stored_entities(selection, projection.name, chat_id, DEFERRED_STATUS, after)
-        stored = iter(merge(stored, deferred, key=lambda each: each[:2]))
-    folded_chat, folded = None, Fold(projection)
-    for each in stored:
-        if each.state_json is not None and REFERENCE_PREFIX not in each.state_json:
-            yield Entity(
-                each.chat_id, each.key, from_json(each.state_json), each.first_sequence_number, each.sequence_number
-            )
+        records = merge(records, deferred, key=_chat_and_key)
+    folded_chat_id = None
+    folded: dict[str, Entity] = {}
+    for record in records:
+        if record.state_json and REFERENCE_PREFIX not in record.state_json:
+            state = from_json(record.state_json)
+            yield Entity(record.chat_id, record.key, state, record.first_sequence_number, record.sequence_number)
             continue
-        if folded_chat != each.chat_id:
-            folded_chat, folded = each.chat_id, Fold(projection)
-            for row in rows_of(each.chat_id):
-                folded.apply(row)
-        entity = folded.entities.get(each.key)
-        if entity and (status is None or (isinstance(entity.state, dict) and entity.state.get("status") == status)):
+        if record.chat_id != folded_chat_id:
+            folded_chat_id = record.chat_id
+            folded = _fold_rows(projection, rows_of(record.chat_id))
+        entity = folded.get(record.key)
+        if entity and _matches_status(entity, status):
             yield entity
 
 
+def _fold_rows(projection: Projection, rows: Iterable[Row]) -> dict[str, Entity]:
+    fold = Fold(projection)
+    for row in rows:
+        fold.apply(row)
+    return fold.entities
+
+
+def _matches_status(entity: Entity, status: str | None) -> bool:
+    if status is None:
+        return True
+    return isinstance(entity.state, dict) and entity.state.get("status") == status
+
+
 class Watch:
-    """Turns a chat's rows, from its first on, into the entities that change after a sequence number."""
+    """A watch folds a chat's rows, from its first on, and collects the entities that change after row `after`."""
 
     def __init__(self, projection: Projection, chat_id: str, after: int) -> None:
-        self._fold, self.chat_id, self._after = Fold(projection), chat_id, after
-        self._changed: dict[str, Entity] = {}
+        self.chat_id = chat_id
         self.seen = 0
+        """This is the sequence number of the last row that was fed."""
+        self._after = after
+        self._fold = Fold(projection)
+        self._changed: dict[str, Entity] = {}
 
     def feed(self, rows: Iterable[Row]) -> None:
+        """Fold in the chat's next rows. A tombstone discards the state and the changes that came before it."""
         for row in rows:
             self.seen = row.sequence_number
             if row.event_type in TOMBSTONES:
-                self._fold, self._changed = Fold(self._fold.projection), {}
-            if (entity := self._fold.apply(row)) and row.sequence_number > self._after:
+                self._fold = Fold(self._fold.projection)
+                self._changed = {}
+            entity = self._fold.apply(row)
+            if entity and row.sequence_number > self._after:
                 self._changed[entity.key] = entity
 
     def changes(self) -> list[Entity]:
-        """In the order of their sequence numbers, so that the last one seen is where to resume."""
-        changed, self._changed = sorted(self._changed.values(), key=lambda entity: entity.sequence_number), {}
+        """Return a copy of each entity that has changed since the last call.
+
+        They are ordered by sequence number, so a reader can resume after the last one that it has seen.
+        """
+        changed = sorted(self._changed.values(), key=attrgetter("sequence_number"))
+        self._changed = {}
         return [deepcopy(entity) for entity in changed]

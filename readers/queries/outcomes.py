@@ -1,28 +1,20 @@
 """What became of events that were sent with a `delivery_id`."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.runtime.postgres.log_table import EVENT_BY_KEY, columns_of
+from turnlog.runtime.postgres.log_table import WANTED_DELIVERIES, columns_of
 from turnlog.schemas import Event
 from turnlog.schemas.records.event import is_resend
 
 K = TypeVar("K")
 
-_WANTED = """
-    unnest(%b::text[], %b::text[], %b::text[], %b::text[]) WITH ORDINALITY AS wanted (tenant, chat, id, delivery, place)
-"""
-# The payload is needed only where another delivery stored the row.
-_ROWS = f"""
-    SELECT place, coalesce(sequence_number, 0), event_type, offloaded,
-        CASE WHEN delivery_id IS DISTINCT FROM delivery THEN coalesce(payload_exact, payload::text) END
-    FROM {_WANTED}, {EVENT_BY_KEY}
-"""
 _LETTERS = f"""
-    SELECT place, reason FROM {_WANTED}, LATERAL (
+    SELECT place, reason FROM {WANTED_DELIVERIES}, LATERAL (
         SELECT reason FROM turnlog_dead_letters
         WHERE (tenant_id, chat_id, event_id, delivery_id) = (tenant, chat, id, delivery) LIMIT 1
     ) AS letter
@@ -30,29 +22,54 @@ _LETTERS = f"""
 
 
 class Outcome(NamedTuple):
+    """An outcome says what became of one delivery of an event.
+
+    The status is "stored" if this delivery became the row, "duplicate" if another delivery had stored the same event,
+    and "rejected" if this one became a dead letter.
+    """
+
     status: Literal["stored", "duplicate", "rejected"]
     sequence_number: int = 0
+    """This is the number of the event's row. It is 0 if the event was rejected, or belongs to no chat."""
     reason: str | None = None
+    """This is the dead letter's reason if the event was rejected, and otherwise None."""
 
 
 def find_outcomes(database: Queryable, events: Mapping[K, Event]) -> dict[K, Outcome]:
-    """For those of the events whose outcome is known by now."""
-    outcomes: dict[K, Outcome] = {}
-    for label, number, event_type, offloaded, payload_json in _ask(database, _ROWS, events):
-        if payload_json is None:
-            outcomes[label] = Outcome("stored", number)
-            continue
-        attributes = {"offloaded": offloaded} if offloaded else {}
-        stored = replace(events[label], event_type=event_type, payload_json=payload_json, attributes=attributes)
-        if is_resend(events[label], stored):
-            outcomes[label] = Outcome("duplicate", number)
+    """Return the outcomes that Postgres shows by now, under the labels that the caller gave the events.
+
+    Each event must have a `delivery_id`. One that is still on its way is left out.
+    """
+    outcomes = _outcomes_in_rows(database, events)
     others = {label: event for label, event in events.items() if label not in outcomes}
-    return outcomes | {label: Outcome("rejected", 0, reason) for label, reason in _ask(database, _LETTERS, others)}
+    return outcomes | _outcomes_in_letters(database, others)
 
 
-def _ask(database: Queryable, query: str, events: Mapping[K, Event]) -> list[tuple[Any, ...]]:
-    if not events:
-        return []
+def _outcomes_in_rows(database: Queryable, events: Mapping[K, Event]) -> dict[K, Outcome]:
     labels = list(events)
-    wanted = columns_of([(*event.key, event.attributes["delivery_id"]) for event in events.values()])
-    return [(labels[place - 1], *rest) for place, *rest in database.fetch(query, wanted)]
+    outcomes: dict[K, Outcome] = {}
+    found = log_table.rows_of_deliveries(database, _deliveries(events))
+    for place, sequence_number, event_type, offloaded, payload_json in found:
+        label = labels[place - 1]
+        if payload_json is None:  # the row has this delivery's id
+            outcomes[label] = Outcome("stored", sequence_number)
+            continue
+        event = events[label]
+        attributes = {"offloaded": offloaded} if offloaded else {}
+        stored = replace(event, event_type=event_type, payload_json=payload_json, attributes=attributes)
+        # An event that differs from the stored one is a conflict, and gets a dead letter.
+        if is_resend(event, stored):
+            outcomes[label] = Outcome("duplicate", sequence_number)
+    return outcomes
+
+
+def _outcomes_in_letters(database: Queryable, events: Mapping[K, Event]) -> dict[K, Outcome]:
+    if not events:
+        return {}
+    labels = list(events)
+    found = database.fetch(_LETTERS, columns_of(_deliveries(events)))
+    return {labels[place - 1]: Outcome("rejected", reason=reason) for place, reason in found}
+
+
+def _deliveries(events: Mapping[K, Event]) -> list[tuple[str, str, str, str]]:
+    return [(event.tenant_id, event.chat_id, event.id, event.attributes["delivery_id"]) for event in events.values()]

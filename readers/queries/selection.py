@@ -1,211 +1,148 @@
 """One tenant's rows, selected from Postgres a page at a time."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from functools import partial
 from itertools import starmap
-from typing import Any, NamedTuple, TypedDict, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from turnlog.runtime.postgres.connections import Queryable, microseconds
-from turnlog.runtime.postgres.log_table import CHAT_KEY, EVENT_BY_KEY, PAGE_ROWS, ROW_COLUMNS
-from turnlog.schemas import ActorType, Row, Severity
-from turnlog.schemas.records.event import check_id, is_id
-from turnlog.schemas.times import EARLIEST_US, LATEST_US, to_datetime, to_iso, to_microseconds
+from turnlog.runtime.postgres import log_table
+from turnlog.runtime.postgres.connections import Queryable
+from turnlog.runtime.postgres.log_table import PAGE_ROWS, ROW_COLUMNS, Filters
+from turnlog.schemas import Row
+from turnlog.schemas.records.event import NO_CHAT, check_id
+from turnlog.schemas.times import to_iso
+
+__all__ = ["ChatExtent", "Filters", "Selection", "SessionCursor", "SessionPage", "paged"]
 
 T = TypeVar("T")
 
-
-class Filters(TypedDict, total=False):
-    """A row must match every one that is not None."""
-
-    chat_id: str | None
-    session_id: str | None
-    types: str | Collection[str] | None
-    severity: Severity | None
-    actor_type: ActorType | None
-    actor_id: str | None
-    tool_call_id: str | None
-    subagent_id: str | None
-    job_id: str | None
-    checkpoint_id: str | None
-    request_id: str | None
-    domain: str | None
-    kind: str | None
-    since: datetime | None
-    before: datetime | None
-
-
 SessionCursor = tuple[str, str]
-"""An event id and its chat, as two chats of a session may use the same id."""
+"""A place in a session is an event id and a chat id, because two chats of a session may use the same event id."""
 
 
 class SessionPage(NamedTuple):
+    """This is one page of a session's rows, as `EventLog.session_page` returns it.
+
+    The rows are ordered by event id, and then by chat id. A page with no rows means that the session has no more yet.
+    """
+
     rows: list[Row]
     cursor: SessionCursor | None
-    """Pass it as `after` to go on."""
+    """Pass this as `after` to get the next page. An empty page hands back the cursor that it was given."""
 
 
 class ChatExtent(NamedTuple):
+    """This says how long a chat is, and when it began and ended. `EventLog.chats` yields one for each chat."""
+
     chat_id: str
     rows: int
+    """This is the sequence number of the chat's head, so it also counts the rows that have been removed."""
     first_at: str
+    """This is the `created_at` of the first stored row, in ISO 8601."""
     last_at: str
+    """This is the `created_at` of the head, in ISO 8601."""
     status: str | None
-    """From the live summary; None until the projector has seen the chat."""
+    """The status comes from the live summary. It is None until the projector has seen the chat."""
 
     def as_json(self) -> dict[str, Any]:
-        return dict(zip(("chatId", "events", "firstAt", "lastAt", "status"), self, strict=True))
-
-
-# Steps from chat to chat through the index, so its cost does not depend on their lengths.
-_CHATS = f"""
-    WITH RECURSIVE chats (chat_id) AS (
-        SELECT min(chat_id) FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id > %(after)s
-        UNION ALL
-        SELECT (SELECT min(chat_id) FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id > chats.chat_id)
-        FROM chats WHERE chat_id IS NOT NULL
-    )
-    SELECT page.chat_id, last.sequence_number, {microseconds("first.created_at")}, {microseconds("last.created_at")},
-        (SELECT status FROM turnlog_entities
-            WHERE (tenant_id, projection, chat_id, key) = (%(tenant)s, 'summary', page.chat_id, ''))
-    FROM (SELECT chat_id FROM chats LIMIT {PAGE_ROWS}) AS page,
-    LATERAL (
-        SELECT created_at FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = page.chat_id
-        ORDER BY sequence_number LIMIT 1
-    ) AS first,
-    LATERAL (
-        SELECT created_at, sequence_number FROM harness_event_log
-        WHERE tenant_id = %(tenant)s AND chat_id = page.chat_id ORDER BY sequence_number DESC LIMIT 1
-    ) AS last
-    ORDER BY page.chat_id
-"""
+        """Return the fields under their JSON names, in which `rows` is called `events`."""
+        return {
+            "chatId": self.chat_id,
+            "events": self.rows,
+            "firstAt": self.first_at,
+            "lastAt": self.last_at,
+            "status": self.status,
+        }
 
 
 def paged(fetch_after: Callable[[T | None], list[T]], size: int = PAGE_ROWS) -> Iterator[list[T]]:
-    """Pages up to the first that is short. `fetch_after` gets the last item so far."""
+    """Yield pages until one has fewer than `size` items. An empty page is not yielded.
+
+    `fetch_after` gets the last item so far, or None for the first page.
+    """
     page = fetch_after(None)
     while page:
         last = page[-1]
         yield page
-        page = fetch_after(last) if len(page) == size else []
+        if len(page) != size:
+            return
+        page = fetch_after(last)
 
 
 @dataclass(frozen=True)
 class Selection:
+    """A selection reads one tenant's rows from a database. A method that yields pages fetches each when asked."""
+
     database: Queryable
     tenant_id: str
 
     def chat_page(
         self, chat_id: str, after: int, filters: Filters, until: int | None = None, columns: str = ROW_COLUMNS
     ) -> list[tuple[Any, ...]]:
+        """Return `columns` of the first page that `chat_pages` would yield."""
         check_id("chat_id", chat_id)
-        where, parameters = self._where(filters | {"chat_id": chat_id})
-        query = f"""
-            SELECT {columns} FROM harness_event_log AS log
-            WHERE {where} AND sequence_number > %s AND sequence_number <= %s ORDER BY sequence_number LIMIT {PAGE_ROWS}
-        """
-        return self.database.fetch(query, [*parameters, after, 2**63 - 1 if until is None else until])
+        return log_table.chat_page(self.database, (self.tenant_id, chat_id), filters, after, until, columns)
 
     def chat_pages(self, chat_id: str, after: int, filters: Filters, until: int | None = None) -> Iterator[list[Row]]:
-        return paged(
-            lambda last: _rows(self.chat_page(chat_id, last.sequence_number if last else after, filters, until))
-        )
+        """Yield pages of the chat's matching rows after sequence number `after`, and up to `until` if given."""
 
-    def query_pages(self, filters: Filters) -> Iterator[list[Row]]:
-        """By chat and sequence number; then the events that belong to no chat, by id."""
-        if (chat_id := filters.get("chat_id")) is not None:
-            yield from self.chat_pages(chat_id, 0, filters)
-            return
-        yield from paged(
-            lambda last: self._select(
-                filters,
-                "(chat_id, sequence_number) > (%s, %s) ORDER BY chat_id, sequence_number",
-                [last.chat_id, last.sequence_number] if last else ["", 0],
-            )
-        )
-        yield from paged(
-            lambda last: self._select(filters, f"{CHAT_KEY} = '' AND id > %s ORDER BY id", [last.id if last else ""])
-        )
-
-    def session_page(self, session_id: str, after: SessionCursor | None, limit: int) -> SessionPage:
-        order = f"id, {CHAT_KEY}"
-        rows = self._select(
-            {"session_id": session_id},
-            f"({order}) > (%s, %s) ORDER BY {order}",
-            [*(after or ("", ""))],
-            limit,
-        )
-        return SessionPage(rows, (rows[-1].id, rows[-1].chat_id or "") if rows else after)
-
-    def event(self, chat_id: str, event_id: str) -> Row | None:
-        query = f"SELECT {ROW_COLUMNS} FROM (VALUES (%s, %s, %s)) AS wanted (tenant, chat, id), {EVENT_BY_KEY}"
-        return next(iter(_rows(self.database.fetch(query, [self.tenant_id, chat_id, event_id]))), None)
-
-    def first_sequence_number(self, chat_id: str) -> int:
-        return self._end_of(chat_id, "min")
-
-    def last_sequence_number(self, chat_id: str) -> int:
-        return self._end_of(chat_id, "max")
-
-    def _end_of(self, chat_id: str, end: str) -> int:
-        where, parameters = self._where({"chat_id": chat_id})
-        [(number,)] = self.database.fetch(
-            f"SELECT {end}(sequence_number) FROM harness_event_log WHERE {where}", parameters
-        )
-        return int(number or 0)
-
-    def count_by_type(self, filters: Filters) -> dict[str, int]:
-        where, parameters = self._where(filters)
-        query = f"SELECT event_type, count(*) FROM harness_event_log WHERE {where} GROUP BY 1 ORDER BY 1"
-        return dict(self.database.fetch(query, parameters))
-
-    def session_chats(self, session_id: str) -> list[str]:
-        where, parameters = self._where({"session_id": session_id})
-        query = f"""
-            SELECT chat_id FROM harness_event_log WHERE {where} AND chat_id IS NOT NULL
-            GROUP BY 1 ORDER BY min(created_at), 1
-        """
-        return [chat_id for (chat_id,) in self.database.fetch(query, parameters)]
-
-    def chats(self, after: str | None = None) -> Iterator[list[ChatExtent]]:
-        if after:
-            check_id("after", after)
-
-        def fetch_after(last: ChatExtent | None) -> list[ChatExtent]:
-            found = self.database.fetch(
-                _CHATS, {"tenant": self.tenant_id, "after": last.chat_id if last else after or ""}
-            )
-            return [
-                ChatExtent(chat_id, rows, to_iso(start), to_iso(end), status)
-                for chat_id, rows, start, end, status in found
-            ]
+        def fetch_after(last: Row | None) -> list[Row]:
+            start = after if last is None else last.sequence_number
+            return list(starmap(Row, self.chat_page(chat_id, start, filters, until)))
 
         return paged(fetch_after)
 
-    def _select(self, filters: Filters, rest: str, rest_parameters: list[Any], limit: int = PAGE_ROWS) -> list[Row]:
-        where, parameters = self._where(filters)
-        query = f"SELECT {ROW_COLUMNS} FROM harness_event_log AS log WHERE {where} AND {rest} LIMIT %s"
-        return _rows(self.database.fetch(query, [*parameters, *rest_parameters, limit]))
+    def query_pages(self, filters: Filters) -> Iterator[list[Row]]:
+        """Yield pages of the matching rows by chat and sequence number, and then of those of no chat by event id."""
+        chat_id = filters.get("chat_id")
+        if chat_id is not None:
+            yield from self.chat_pages(chat_id, 0, filters)
+            return
+        yield from paged(partial(log_table.page_across_chats, self.database, self.tenant_id, filters))
+        yield from paged(partial(log_table.chatless_page, self.database, self.tenant_id, filters))
 
-    def _where(self, filters: Filters) -> tuple[str, list[Any]]:
-        conditions: dict[str, Any] = {"tenant_id = %s": self.tenant_id}
-        value: Any
-        for name, value in filters.items():
-            if name not in Filters.__annotations__:
-                raise TypeError(f"there is no filter {name!r}; use {', '.join(Filters.__annotations__)}")
-            if value is None:
-                continue
-            if name == "types":
-                conditions["event_type = ANY(%s)"] = list(filter(is_id, [value] if isinstance(value, str) else value))
-            elif name in ("since", "before"):
-                conditions[f"created_at {'>=' if name == 'since' else '<'} %s"] = to_datetime(
-                    min(max(to_microseconds(value), EARLIEST_US), LATEST_US)
-                )
-            else:
-                check_id(name, value)
-                conditions[f"{name} = %s"] = value
-        return " AND ".join(conditions), list(conditions.values())
+    def session_page(self, session_id: str, after: SessionCursor | None, limit: int) -> SessionPage:
+        """Return up to `limit` of the session's rows that follow the cursor, or its first ones for None."""
+        start = after or ("", "")
+        rows = log_table.session_page(self.database, self.tenant_id, session_id, start, limit)
+        if not rows:
+            return SessionPage(rows, cursor=after)
+        last = rows[-1]
+        return SessionPage(rows, cursor=(last.id, last.chat_id or NO_CHAT))
 
+    def event(self, chat_id: str, event_id: str) -> Row | None:
+        """Return the row of an event, or None if it is not stored. Pass NO_CHAT for an event of no chat."""
+        return log_table.row_by_key(self.database, (self.tenant_id, chat_id, event_id))
 
-def _rows(found: list[tuple[Any, ...]]) -> list[Row]:
-    return list(starmap(Row, found))
+    def first_sequence_number(self, chat_id: str) -> int:
+        """Return the sequence number of the chat's first stored row, or 0 if it has no rows."""
+        return log_table.first_sequence_number(self.database, self.tenant_id, chat_id)
+
+    def last_sequence_number(self, chat_id: str) -> int:
+        """Return the sequence number of the chat's head, or 0 if it has no rows."""
+        return log_table.last_sequence_number(self.database, self.tenant_id, chat_id)
+
+    def count_by_type(self, filters: Filters) -> dict[str, int]:
+        """Return how many matching rows have each event type."""
+        return log_table.count_by_type(self.database, self.tenant_id, filters)
+
+    def session_chats(self, session_id: str) -> list[str]:
+        """Return the ids of the session's chats, ordered by the time at which each joined it."""
+        return log_table.session_chats(self.database, self.tenant_id, session_id)
+
+    def chats(self, after: str | None = None) -> Iterator[list[ChatExtent]]:
+        """Yield pages of the tenant's chats in order of id, starting after the id `after` if given."""
+        if after:
+            check_id("after", after)
+        first_start = after or ""
+
+        def fetch_after(last: ChatExtent | None) -> list[ChatExtent]:
+            start = first_start if last is None else last.chat_id
+            found = log_table.chat_extents(self.database, self.tenant_id, start)
+            return [
+                ChatExtent(chat_id, rows, to_iso(first_us), to_iso(last_us), status)
+                for chat_id, rows, first_us, last_us, status in found
+            ]
+
+        return paged(fetch_after)

@@ -20,7 +20,7 @@ from turnlog.schemas import Row
 
 
 class ExportedLog(Protocol):
-    """What an export needs of the reader."""
+    """An export needs this much of the reader."""
 
     tenant_id: str
 
@@ -35,24 +35,44 @@ class ExportedLog(Protocol):
 
 
 def bundle_lines(log: ExportedLog, chat_id: str, anchor: Anchor, checkpoint: Checkpoint) -> Iterator[bytes]:
-    """The rows up to the anchor. A manifest or an artifact comes before the first row that needs it."""
+    """Yield the JSON lines of a bundle that holds the chat's rows up to the anchor, and the anchor's proof.
 
-    def lines() -> Iterator[Line]:
-        yield HeaderLine("turnlog.bundle.v1", log.tenant_id, chat_id)
-        included: set[str | None] = {None}
-        for row in log.iterate(chat_id, until=anchor.sequence_number):
-            if row.manifest_hash not in included:
-                included.add(row.manifest_hash)
-                if text := log.manifest_text(str(row.manifest_hash)):
-                    yield ManifestLine(text)
-            for digest in artifact_digests(row):
-                if digest not in included:
-                    included.add(digest)
-                    yield ArtifactLine(log.artifact(chat_id, digest).decode())
-            fields = msgspec.structs.astuple(row.to_event())[2:]
-            yield RowLine(row.sequence_number, row.prev_hash.hex(), row.row_hash.hex(), *fields)
-        leaves = checkpoint.details.leaves
-        place = next(place for place, leaf in enumerate(leaves) if leaf.offset == anchor.offset)
-        yield ProofLine(leaves[place].salt, path_of(leaves, place), checkpoint.signed)
+    A manifest or an artifact comes before the first row that needs it.
+    """
+    for line in _lines(log, chat_id, anchor, checkpoint):
+        yield msgspec.json.encode(line) + b"\n"
 
-    return (msgspec.json.encode(line) + b"\n" for line in lines())
+
+def _lines(log: ExportedLog, chat_id: str, anchor: Anchor, checkpoint: Checkpoint) -> Iterator[Line]:
+    yield HeaderLine("turnlog.bundle.v1", log.tenant_id, chat_id)
+    included: set[str] = set()
+    for row in log.iterate(chat_id, until=anchor.sequence_number):
+        if row.manifest_hash is not None and row.manifest_hash not in included:
+            included.add(row.manifest_hash)
+            manifest_text = log.manifest_text(row.manifest_hash)
+            if manifest_text:
+                yield ManifestLine(manifest_text)
+        for digest in artifact_digests(row):
+            if digest not in included:
+                included.add(digest)
+                yield ArtifactLine(log.artifact(chat_id, digest).decode())
+        event = row.to_event()
+        yield RowLine(
+            row.sequence_number,
+            row.prev_hash.hex(),
+            row.row_hash.hex(),
+            event.id,
+            event.event_type,
+            event.created_at_us,
+            event.severity,
+            event.actor_type,
+            event.attributes,
+            event.payload_json,
+        )
+    yield _proof_line(anchor, checkpoint)
+
+
+def _proof_line(anchor: Anchor, checkpoint: Checkpoint) -> ProofLine:
+    leaves = checkpoint.details.leaves
+    place = next(place for place, leaf in enumerate(leaves) if leaf.offset == anchor.offset)
+    return ProofLine(leaves[place].salt, path_of(leaves, place), checkpoint.signed)
