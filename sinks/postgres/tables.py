@@ -1,16 +1,16 @@
 """How the records of each topic are written to their table."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from decimal import Decimal
 from itertools import repeat
 from typing import Any
 
-import msgspec
 from confluent_kafka import Message
-from psycopg.types.string import BytesBinaryDumper
 
 from turnlog.runtime.kafka.registry import Framing
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection
+from turnlog.runtime.postgres.copying import copy_into
 from turnlog.runtime.worker.continuity import decode_or_stop
 from turnlog.schemas.avro.codec import DEAD_LETTERS, ENTITIES, ROWS
 from turnlog.schemas.payloads.json_text import queryable
@@ -23,10 +23,16 @@ from turnlog.sinks.postgres.removals import apply_tombstones, clean_letters, wai
 # In binary COPY, a timestamptz is an int8 of microseconds since 2000, and json is its text.
 _POSTGRES_EPOCH_US = 946_684_800_000_000
 
+# Each of these maps a column to the type in which COPY sends it, in the order of the matching `_values` function.
 _ROW_COLUMNS = {
     "sequence_number": "int8",
     "created_at": "int8",
-    **dict.fromkeys(("tenant_id", "chat_id", "id", "event_type", "severity", "actor_type"), "text"),
+    "tenant_id": "text",
+    "chat_id": "text",
+    "id": "text",
+    "event_type": "text",
+    "severity": "text",
+    "actor_type": "text",
     "prev_hash": "bytea",
     "row_hash": "bytea",
     "payload": "text",
@@ -35,7 +41,12 @@ _ROW_COLUMNS = {
 _ATTRIBUTE_COLUMNS = dict.fromkeys(ATTRIBUTES, "text") | {"duration_ms": "numeric"}
 
 _DEAD_LETTER_COLUMNS = {
-    **dict.fromkeys(("tenant_id", "chat_id", "event_id", "delivery_id", "code", "reason"), "text"),
+    "tenant_id": "text",
+    "chat_id": "text",
+    "event_id": "text",
+    "delivery_id": "text",
+    "code": "text",
+    "reason": "text",
     "rejected_at": "int8",
     "source_partition": "int4",
     "source_offset": "int8",
@@ -44,12 +55,22 @@ _DEAD_LETTER_COLUMNS = {
 }
 
 _ENTITY_COLUMNS = {
-    **dict.fromkeys(("generation", "first_sequence_number", "sequence_number"), "int8"),
-    **dict.fromkeys(
-        ("tenant_id", "projection", "chat_id", "key", "status", "state", "state_exact", "deferred"), "text"
-    ),
+    "generation": "int8",
+    "first_sequence_number": "int8",
+    "sequence_number": "int8",
+    "tenant_id": "text",
+    "projection": "text",
+    "chat_id": "text",
+    "key": "text",
+    "status": "text",
+    "state": "text",
+    "state_exact": "text",
+    "deferred": "text",
 }
-# A zombie projector's record can arrive after a later one.
+_CREATE_ARRIVED = (
+    "CREATE TEMP TABLE IF NOT EXISTS arrived (LIKE turnlog_entities INCLUDING COMPRESSION) ON COMMIT DELETE ROWS"
+)
+# A zombie projector's record can arrive after a later one, or after the tombstone that removed its rows.
 _KEEP_LATEST = f"""
     INSERT INTO turnlog_entities AS stored SELECT {", ".join(_ENTITY_COLUMNS)} FROM arrived
     WHERE NOT EXISTS (
@@ -69,82 +90,76 @@ _DROP_REMOVED = """
 """
 
 TableLoader = Callable[[Connection, Framing, list[Message]], list[RowRecord] | None]
+"""A loader writes one topic's records to their table, in the caller's transaction. Only that of rows returns any."""
 
 
 def write_rows(connection: Connection, framing: Framing, messages: list[Message]) -> list[RowRecord]:
-    rows = apply_tombstones(connection, [decode_or_stop(ROWS, framing, message) for message in messages])
+    """Carry out the batch's tombstones, append the rows that they leave to the log table, and return those rows."""
+    decoded = [decode_or_stop(ROWS, framing, message) for message in messages]
+    rows = apply_tombstones(connection, decoded)
     # Most of the optional columns are unset in a whole batch, and then need not be sent.
-    names = sorted({name for row in rows for name in row.event.attributes})
-    columns = _ROW_COLUMNS | {name: _ATTRIBUTE_COLUMNS[name] for name in names}
-    _copy(connection, "harness_event_log", columns, map(_row_values, rows, repeat(names)))
+    attribute_names = sorted({name for row in rows for name in row.event.attributes})
+    columns = _ROW_COLUMNS | {name: _ATTRIBUTE_COLUMNS[name] for name in attribute_names}
+    log_table.append_rows(connection, columns, map(_row_values, rows, repeat(attribute_names)))
     return rows
 
 
 def write_dead_letters(connection: Connection, framing: Framing, messages: list[Message]) -> None:
-    letters = [_dead_letter_values(decode_or_stop(DEAD_LETTERS, framing, message)) for message in messages]
+    """Store the dead letters, and then delete or blank those that a removal of their chat covers."""
+    letters = [decode_or_stop(DEAD_LETTERS, framing, message) for message in messages]
     wait_for_removals(connection)
-    _copy(connection, "turnlog_dead_letters", _DEAD_LETTER_COLUMNS, letters)
-    clean_letters(connection, {letter[:2] for letter in letters})
+    copy_into(connection, "turnlog_dead_letters", _DEAD_LETTER_COLUMNS, map(_dead_letter_values, letters))
+    clean_letters(connection, {(letter.tenant_id, letter.chat_id) for letter in letters})
 
 
 def write_entities(connection: Connection, framing: Framing, messages: list[Message]) -> None:
-    latest: dict[tuple[Any, Any], EntityRecord] = {}
-    for message in messages:
-        record, place = decode_or_stop(ENTITIES, framing, message), (message.topic(), message.key())
-        if not record.is_erased and (place not in latest or record.rank >= latest[place].rank):
-            latest[place] = record
-    _stage(connection, "arrived", "turnlog_entities")
-    _copy(
-        connection, "arrived", _ENTITY_COLUMNS, (_entity_values(topic, record) for (topic, _), record in latest.items())
-    )
+    """Store each entity's latest record, unless the table has a later one or a removal of its chat covers it."""
+    latest = _latest_entities(framing, messages)
+    values = (_entity_values(topic, record) for (topic, _), record in latest.items())
+    connection.execute(_CREATE_ARRIVED)
+    copy_into(connection, "arrived", _ENTITY_COLUMNS, values)
     wait_for_removals(connection)
     connection.execute(_KEEP_LATEST)
     if any(record.is_removed for record in latest.values()):
         connection.execute(_DROP_REMOVED)
 
 
+def _latest_entities(framing: Framing, messages: list[Message]) -> dict[tuple[Any, Any], EntityRecord]:
+    """Return the record of the highest rank for each topic and Kafka key."""
+    latest: dict[tuple[Any, Any], EntityRecord] = {}
+    for message in messages:
+        record = decode_or_stop(ENTITIES, framing, message)
+        if record.is_erased:  # the chat's tombstone deletes the entity from the table
+            continue
+        topic_and_key = (message.topic(), message.key())
+        if topic_and_key not in latest or record.rank >= latest[topic_and_key].rank:
+            latest[topic_and_key] = record
+    return latest
+
+
 def _entity_values(topic: str, record: EntityRecord) -> tuple[Any, ...]:
+    _, _, projection = topic.rpartition(".")
     state = queryable(record.state_json)
+    state_exact = None if state == record.state_json else record.state_json
     return (
         record.generation,
         record.first_sequence_number,
         record.sequence_number,
         record.tenant_id,
-        topic.rpartition(".")[2],
+        projection,
         record.chat_id,
         record.key,
         record.status or None,
         state or None,
-        None if state == record.state_json else record.state_json,
+        state_exact,
         record.deferred or None,
     )
-
-
-def _stage(connection: Connection, name: str, like: str) -> None:
-    connection.execute(
-        f"CREATE TEMP TABLE IF NOT EXISTS {name} (LIKE {like} INCLUDING COMPRESSION) ON COMMIT DELETE ROWS"
-    )
-
-
-def _copy(connection: Connection, table: str, columns: dict[str, str], rows: Iterable[tuple[Any, ...]]) -> None:
-    names = ", ".join(columns)
-    # Postgres refuses COPY under row-level security, so a role without BYPASSRLS goes through a table of its own.
-    if connection.execute("SELECT row_security_active(%s)", [table]).fetchall()[0][0]:
-        _stage(connection, staged := f"staged_{table}", table)
-        _copy(connection, staged, columns, rows)
-        connection.execute(f"INSERT INTO {table} ({names}) SELECT {names} FROM {staged}")
-        return
-    cursor = connection.cursor()
-    cursor.adapters.register_dumper(bytes, BytesBinaryDumper)  # for bytea it would pick one that is written in Python
-    with cursor.copy(f"COPY {table} ({names}) FROM STDIN (FORMAT binary)") as copy:
-        copy.set_types(list(columns.values()))
-        for row in rows:
-            copy.write_row(row)
 
 
 def _row_values(row: RowRecord, attribute_names: list[str]) -> tuple[Any, ...]:
     event = row.event
     payload = queryable(event.payload_json)
+    payload_exact = None if payload == event.payload_json else event.payload_json
     attributes: dict[str, Any] = event.attributes
     if "duration_ms" in attributes:
         attributes["duration_ms"] = Decimal(attributes["duration_ms"])
@@ -160,11 +175,24 @@ def _row_values(row: RowRecord, attribute_names: list[str]) -> tuple[Any, ...]:
         row.prev_hash or None,
         row.row_hash or None,
         payload,
-        None if payload == event.payload_json else event.payload_json,
+        payload_exact,
     )
-    return (*values, *map(attributes.get, attribute_names)) if attribute_names else values
+    if not attribute_names:
+        return values
+    return (*values, *map(attributes.get, attribute_names))
 
 
 def _dead_letter_values(letter: DeadLetter) -> tuple[Any, ...]:
-    letter.rejected_at_us -= _POSTGRES_EPOCH_US
-    return msgspec.structs.astuple(letter)
+    return (
+        letter.tenant_id,
+        letter.chat_id,
+        letter.event_id,
+        letter.delivery_id,
+        letter.code,
+        letter.reason,
+        letter.rejected_at_us - _POSTGRES_EPOCH_US,
+        letter.source_partition,
+        letter.source_offset,
+        letter.size_bytes,
+        letter.record,
+    )
