@@ -12,9 +12,14 @@ from turnlog.schemas.run_events import ModelResponse
 
 _ANSWER = "Order 1042 arrived damaged, so you are owed $40. A refund needs approval; I am asking for it now."
 
+_FIRST_ORDER = 1042
+_TOKEN_PAUSE_S = 0.25
+_LOOK_UP_S = 0.4
+_TURN_PAUSE_S = 1.5
+
 
 def ask_for_refund(writer: EventLogWriter, chat_id: str) -> None:
-    """The first half of a turn, which ends waiting for an approval."""
+    """Write the first half of a turn, which ends waiting for an approval."""
     write = partial(writer.write, chat_id=chat_id)
     write("session.created", {"config": {"model": "simulated"}})
     write("message.user", {"messageId": "m1", "content": "Can I have a refund for order 1042?"}, actor_type="user")
@@ -26,7 +31,7 @@ def ask_for_refund(writer: EventLogWriter, chat_id: str) -> None:
 
 
 def approve_refund(writer: EventLogWriter, chat_id: str) -> str:
-    """The second half. Returns the id of its last event."""
+    """Write the second half of the turn, and return the id of its last event."""
     resolve_interrupt(writer, "refund-1042", "approve", chat_id=chat_id, actor_type="user")
     return writer.write(
         "message.assistant", {"messageId": "m3", "content": "Your refund is on its way."}, chat_id=chat_id
@@ -34,8 +39,9 @@ def approve_refund(writer: EventLogWriter, chat_id: str) -> str:
 
 
 def _tokens(text: str) -> Iterator[str]:
+    """Yield the text three words at a time, as slowly as a model would."""
     for words in re.findall(r"(?:\S+\s*){1,3}", text):
-        time.sleep(0.25)
+        time.sleep(_TOKEN_PAUSE_S)
         yield words
 
 
@@ -48,33 +54,37 @@ _REPLIES = (
 
 
 def serve_customers(writer: EventLogWriter, log: EventLog, run_id: str, turns: int) -> None:
-    """A run that answers one question after another, with something of everything that the inspector shows."""
+    """Execute a run that answers one question a turn, with something of everything that the inspector shows."""
     write = partial(writer.write, chat_id=run_id)
 
     def stream(number: int) -> ModelResponse:
-        reply, message_id = _REPLIES[number % 3].format(1042 + number), f"a{number}"
+        reply = _REPLIES[number % len(_REPLIES)].format(_FIRST_ORDER + number)
+        message_id = f"a{number}"
         for _ in record_stream(writer, _tokens(reply), chat_id=run_id, message_id=message_id):
             pass
+        # Of every four replies, the second is corrected and the third is cut short.
         if number % 4 == 1:
-            write(
-                "content.correction",
-                {"messageId": message_id, "content": reply.replace("so yes", "so yes, until 4 pm")},
-            )
+            corrected = reply.replace("so yes", "so yes, until 4 pm")
+            write("content.correction", {"messageId": message_id, "content": corrected})
         elif number % 4 == 2:
             write("stream.truncated", {"messageId": message_id, "keepChars": 56, "reason": "the user interrupted"})
         return {"usage": {"inputTokens": 1800 + 150 * number, "cachedInputTokens": 1024, "outputTokens": 40}}
 
     def turn(number: int, step: Run) -> str:
-        question, failures = _QUESTIONS[number % 3].format(1042 + number), [TimeoutError("the order service is slow")]
+        order = _FIRST_ORDER + number
+        question = _QUESTIONS[number % len(_QUESTIONS)].format(order)
+        is_look_up_slow = number % 3 == 0
         write("message.user", {"messageId": f"q{number}", "content": question}, actor_type="user")
 
         def find_order() -> dict[str, object]:
-            time.sleep(0.4)
-            if number % 3 == 0 and failures:
-                raise failures.pop()
-            return {"order": 1042 + number, "status": "paid"}
+            nonlocal is_look_up_slow
+            time.sleep(_LOOK_UP_S)
+            if is_look_up_slow:
+                is_look_up_slow = False  # the retry succeeds
+                raise TimeoutError("the order service is slow")
+            return {"order": order, "status": "paid"}
 
-        step.step("look-up", lambda inner: inner.tool_call("find_order", {"order": 1042 + number}, find_order))
+        step.step("look-up", lambda inner: inner.tool_call("find_order", {"order": order}, find_order))
         if number == 2:
             write("subagent.spawned", {"name": "billing"}, subagent_id="billing")
             step.sub_run("check-charges", lambda sub: sub.step("ask-bank", lambda _: "one is a hold"))
@@ -86,7 +96,8 @@ def serve_customers(writer: EventLogWriter, log: EventLog, run_id: str, turns: i
 
     def agent(run: Run) -> None:
         for number in range(turns):
-            run.step(f"turn-{number + 1}", partial(turn, number), kind="ai.generate", input={"order": 1042 + number})
-            time.sleep(1.5)
+            order = _FIRST_ORDER + number
+            run.step(f"turn-{number + 1}", partial(turn, number), kind="ai.generate", input={"order": order})
+            time.sleep(_TURN_PAUSE_S)
 
     Runs(writer, log).execute(run_id, agent, manifest={"agent": "simulated support"})

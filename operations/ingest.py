@@ -21,53 +21,64 @@ _CHUNK_EVENTS = 2000
 _CHUNK_BYTES = 2 * MIB
 _BYTES_IN_FLIGHT = 60 * MIB
 _POLL_S = 0.05
+_DELIVERY_PREFIX_BYTES = 9
 
 
 class IngestStalledError(TurnlogError):
-    pass
+    """The events that were sent are not reaching Postgres. It is safe to ingest the files again."""
 
 
 @dataclass
 class IngestCounts:
+    """These count the events of an ingestion by their outcomes."""
+
     stored: int = 0
     duplicates: int = 0
     rejected: int = 0
     without_chat: int = 0
-    """Of those stored, the events that belong to no chat."""
+    """This many of the stored events belong to no chat."""
 
 
 @dataclass
 class _Chunk:
+    """A chunk holds events of one file that have been sent, and whose outcomes are not known yet."""
+
     file_name: str
     events: dict[tuple[int, int], Event] = field(default_factory=dict)
-    """By line, and by place among all events."""
+    """Each key is the event's line, and its place among all events, since a line can hold several."""
     size_bytes: int = 0
 
 
 class Ingestion:
-    """Call `add` for each file, then `finish`. `on_rejected` gets a file's name, a line and the cause."""
+    """An ingestion sends the events of some files, and counts what becomes of each.
+
+    Call `add` for each file, and then `finish`. `on_rejected` gets the file's name, the line and the reason of each
+    rejection. Both methods raise IngestStalledError after waiting `patience_s` seconds without a new outcome.
+    """
 
     def __init__(
         self, settings: Settings, on_rejected: Callable[[str, int, str], object], patience_s: float = 120
     ) -> None:
         self.counts = IngestCounts()
-        self._on_rejected, self._patience_s = on_rejected, patience_s
+        self._on_rejected = on_rejected
+        self._patience_s = patience_s
         self._database = Database(settings)
         recorded_topics(self._database.connection, [settings.events_topic])  # fail before anything is sent
         self._writer = EventLogWriter(settings=settings.override(spool_max_bytes=0))  # the files are the copy
         self._in_flight: deque[_Chunk] = deque()
-        self._run_id = secrets.token_urlsafe(9)
+        self._delivery_prefix = secrets.token_urlsafe(_DELIVERY_PREFIX_BYTES)
         self._sent = 0
 
     def add(self, file: BinaryIO, name: str, options: ImportOptions) -> None:
+        """Send a file's events. This waits for the outcomes of earlier events whenever too many are in flight."""
         chunk = self._new_chunk(name)
         for item in read_events(file, options):
             if isinstance(item, BadRecord):
-                self._reject(name, *item)
+                self._reject(name, item.line, item.reason)
                 continue
             line, event = item
             self._sent += 1
-            event.attributes["delivery_id"] = f"{self._run_id}.{self._sent:x}"
+            event.attributes["delivery_id"] = f"{self._delivery_prefix}.{self._sent:x}"
             try:
                 self._writer.send(event)
             except InvalidEventError as error:
@@ -79,17 +90,24 @@ class Ingestion:
                 chunk = self._new_chunk(name)
 
     def finish(self) -> IngestCounts:
+        """Wait for the outcome of every event that was sent, and return the counts."""
         while self._in_flight:
             self._settle(self._in_flight.popleft())
         return self.counts
 
     def _new_chunk(self, file_name: str) -> _Chunk:
-        while sum(max(chunk.size_bytes, _CHUNK_BYTES) for chunk in self._in_flight) >= _BYTES_IN_FLIGHT:
+        while self._bytes_in_flight() >= _BYTES_IN_FLIGHT:
             self._settle(self._in_flight.popleft())
-        self._in_flight.append(_Chunk(file_name))
-        return self._in_flight[-1]
+        chunk = _Chunk(file_name)
+        self._in_flight.append(chunk)
+        return chunk
+
+    def _bytes_in_flight(self) -> int:
+        # A small chunk counts as a full one, which bounds the number of events too.
+        return sum(max(chunk.size_bytes, _CHUNK_BYTES) for chunk in self._in_flight)
 
     def _settle(self, chunk: _Chunk) -> None:
+        """Wait until each of the chunk's events has been counted."""
         deadline = time.monotonic() + self._patience_s
         while chunk.events:
             problem = "are the stamper and the sink running? `turnlog status` shows them"
@@ -98,26 +116,30 @@ class Ingestion:
                     deadline = time.monotonic() + self._patience_s
             except DatabaseUnavailableError as error:
                 problem = str(error)
-            if chunk.events:
-                sent = self._writer.flush(0)
-                if sent.failed or time.monotonic() > deadline:
-                    raise IngestStalledError(
-                        f"events are not reaching Postgres: {sent.problem or problem}. "
-                        "It is safe to ingest the files again."
-                    )
-                time.sleep(_POLL_S)
+            if not chunk.events:
+                return
+            sent = self._writer.flush(0)
+            if sent.failed or time.monotonic() > deadline:
+                raise IngestStalledError(
+                    f"events are not reaching Postgres: {sent.problem or problem}. "
+                    "It is safe to ingest the files again."
+                )
+            time.sleep(_POLL_S)
 
     def _count_known(self, chunk: _Chunk) -> bool:
+        """Count and drop the events whose outcomes are known, and return whether there were any."""
         outcomes = find_outcomes(self._database, chunk.events)
         for place, outcome in outcomes.items():
             event = chunk.events.pop(place)
             if outcome.status == "stored":
                 self.counts.stored += 1
-                self.counts.without_chat += event.chat_id == NO_CHAT
+                if event.chat_id == NO_CHAT:
+                    self.counts.without_chat += 1
             elif outcome.status == "duplicate":
                 self.counts.duplicates += 1
             else:
-                self._reject(chunk.file_name, place[0], outcome.reason or "")
+                line, _ = place
+                self._reject(chunk.file_name, line, outcome.reason or "")
         return bool(outcomes)
 
     def _reject(self, file_name: str, line: int, reason: str) -> None:

@@ -16,7 +16,11 @@ from turnlog.runtime.worker.groups import committed_offsets, group_of
 from turnlog.schemas import TurnlogError
 
 _ROLES = ("stamper", "sink", "projector", "checkpointer")
-_SESSIONS_END_S = 20
+# A worker that was killed stays a member of its consumer group for a while.
+_MEMBERSHIPS_END_S = 20
+_MEMBERSHIP_POLL_S = 0.5
+_DELETE_TIMEOUT_S = 3 * kafka.TIMEOUT_S
+_DELETE_POLL_S = 0.1
 
 
 def repair(settings: Settings) -> Iterator[str]:
@@ -31,25 +35,33 @@ def repair(settings: Settings) -> Iterator[str]:
         replaced = adopt_topics(connection, settings)
         yield from (f"{name} is a new topic" for name in replaced)
         offsets = processed_offsets(connection, admin, settings)
-        first, end = kafka.first_offsets(admin, offsets), kafka.end_offsets(admin, offsets)
-        broken = sorted(
-            at for at, offset in offsets.items() if at.topic in replaced or not first[at] <= offset <= end[at]
-        )
-        for at in broken:
-            if at.topic not in replaced:
-                yield f"{at} was processed up to offset {offsets[at]}, but holds {first[at]} to {end[at]}"
-            # Rows after a hole in the stamped topic cannot be chained on.
-            _move_sink(connection, at, end[at] if at.topic == settings.stamped_topic else first[at])
-        if again := sorted({at.number for at in broken if at.topic != settings.dead_letters_topic}):
-            inputs = [Partition(settings.events_topic, number) for number in again]
-            _commit(admin, group_of(settings, "stamper"), {at: first[at] for at in inputs})
-            yield f"partitions {again} will be stamped again from the oldest event that Kafka has"
+        first = kafka.first_offsets(admin, offsets)
+        end = kafka.end_offsets(admin, offsets)
+        to_stamp_again = set()
+        for partition, offset in sorted(offsets.items()):
+            if partition.topic not in replaced:
+                if first[partition] <= offset <= end[partition]:
+                    continue
+                held = f"{first[partition]} to {end[partition]}"
+                yield f"{partition} was processed up to offset {offset}, but holds {held}"
+            if partition.topic == settings.stamped_topic:
+                # Rows after a hole in the stamped topic cannot be chained on.
+                _move_sink(connection, partition, end[partition])
+            else:
+                _move_sink(connection, partition, first[partition])
+            if partition.topic != settings.dead_letters_topic:
+                to_stamp_again.add(partition.number)
+        if to_stamp_again:
+            numbers = sorted(to_stamp_again)
+            inputs = [Partition(settings.events_topic, number) for number in numbers]
+            _commit(admin, group_of(settings, "stamper"), {partition: first[partition] for partition in inputs})
+            yield f"partitions {numbers} will be stamped again from the oldest event that Kafka has"
     rebuild_projections(admin, settings)
     yield "the projections will be rebuilt from Postgres"
 
 
 def processed_offsets(connection: Connection, admin: AdminClient, settings: Settings) -> dict[Partition, int]:
-    """For each partition of the log's own topics."""
+    """Return how far the stamper or the sink has processed each partition of the log's own topics."""
     offsets = committed_offsets(admin, group_of(settings, "stamper"), settings.events_topic)
     for topic in (settings.stamped_topic, settings.dead_letters_topic):
         offsets |= sink_offsets(connection, topic)
@@ -57,47 +69,57 @@ def processed_offsets(connection: Connection, admin: AdminClient, settings: Sett
 
 
 def require_no_workers(admin: AdminClient, settings: Settings) -> None:
-    deadline = time.monotonic() + _SESSIONS_END_S
+    """Wait a while for the workers' consumer groups to be empty. Raises TurnlogError if one keeps a member."""
+    group_names = [group_of(settings, role) for role in _ROLES]
+    deadline = time.monotonic() + _MEMBERSHIPS_END_S
     while True:
-        groups = admin.describe_consumer_groups(
-            [group_of(settings, role) for role in _ROLES], request_timeout=kafka.TIMEOUT_S
-        )
-        if not (running := [name for name, group in groups.items() if group.result().members]):
+        groups = admin.describe_consumer_groups(group_names, request_timeout=kafka.TIMEOUT_S)
+        running = [name for name, group in groups.items() if group.result().members]
+        if not running:
             return
         if time.monotonic() > deadline:
             raise TurnlogError(f"stop the workers first; {', '.join(running)} still run")
-        time.sleep(0.5)
+        time.sleep(_MEMBERSHIP_POLL_S)
 
 
 def _move_sink(connection: Connection, partition: Partition, offset: int) -> None:
     connection.execute(
         "UPDATE turnlog_sink_offsets SET next_offset = %s"
         " WHERE topic_id = (SELECT topic_id FROM turnlog_topics WHERE name = %s) AND partition = %s",
-        [offset, *partition],
+        [offset, partition.topic, partition.number],
     )
 
 
 def _commit(admin: AdminClient, group: str, offsets: dict[Partition, int]) -> None:
     request = ConsumerGroupTopicPartitions(group, [partition.at(offset) for partition, offset in offsets.items()])
-    for each in (
-        admin.alter_consumer_group_offsets([request], request_timeout=kafka.TIMEOUT_S)[group].result().topic_partitions
-    ):
+    futures = admin.alter_consumer_group_offsets([request], request_timeout=kafka.TIMEOUT_S)
+    for each in futures[group].result().topic_partitions:
         if each.error:
             raise TurnlogError(f"Kafka refuses to move {group}: {each.error.str()}")
 
 
 def rebuild_projections(admin: AdminClient, settings: Settings) -> None:
-    """Their topics may hold state from rows that are gone, so they start empty."""
+    """Empty the projections' topics and tables, so that the projectors fold every chat again from Postgres.
+
+    The topics are deleted and made anew, because they may hold state from rows that are gone.
+    """
     with connect(settings) as connection, connection.transaction():
         names = list(generations.registrations(connection))
-        topics = [*map(settings.projection_topic, names), settings.cursors_topic]
-        if existing := kafka.describe_topics(admin, topics):
-            for deleted in admin.delete_topics(list(existing), request_timeout=3 * kafka.TIMEOUT_S).values():
-                deleted.result()
-        while kafka.describe_topics(admin, topics):
-            time.sleep(0.1)
+        topics = [settings.projection_topic(name) for name in names]
+        topics.append(settings.cursors_topic)
+        _delete_topics(admin, topics)
         connection.execute("DELETE FROM turnlog_topics WHERE name = ANY(%s)", [topics])
         connection.execute("TRUNCATE turnlog_entities, turnlog_projection_sweeps")
         # The sweep reads what Postgres has, so the projector need read only what it lacks.
         _commit(admin, group_of(settings, "projector"), sink_offsets(connection, settings.stamped_topic))
     migrate_projections(settings, names)
+
+
+def _delete_topics(admin: AdminClient, topics: list[str]) -> None:
+    """Delete those of the topics that exist, and wait until Kafka no longer shows them."""
+    existing = kafka.describe_topics(admin, topics)
+    if existing:
+        for deleted in admin.delete_topics(list(existing), request_timeout=_DELETE_TIMEOUT_S).values():
+            deleted.result()
+    while kafka.describe_topics(admin, topics):
+        time.sleep(_DELETE_POLL_S)

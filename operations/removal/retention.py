@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from turnlog.operations.removal.erasure import Eraser, request_event
-from turnlog.readers import ChatExtent
+from turnlog.readers import ChatExtent, EventLog
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.postgres.connections import Database
@@ -21,30 +21,41 @@ from turnlog.schemas.records.removal import EXPIRED, TOMBSTONES, RemovalRequest
 from turnlog.schemas.times import to_iso, to_microseconds
 
 _EVERY_S = 600
+_FILE_NAME_ID_CHARS = 80
+_FILE_NAME_DIGEST_CHARS = 16
 
 log = logging.getLogger(__name__)
 
 
 class Policy(NamedTuple):
+    """A policy says how long a tenant keeps an idle chat, and where the chat is exported before it expires."""
+
     tenant_id: str
     retention: timedelta
     export_url: str | None
 
 
 class Expiry(NamedTuple):
+    """This reports one chat that was due to expire."""
+
     chat: ChatExtent
     problem: str | None = None
-    """Why the chat is still there."""
+    """This says why the chat could not be removed."""
 
 
 def policies(database: Database) -> list[Policy]:
+    """Return the policy of each tenant that has a retention, ordered by tenant id."""
     query = "SELECT tenant_id, retention, export_url FROM turnlog_tenants WHERE retention IS NOT NULL ORDER BY 1"
-    return [Policy(*values) for values in database.fetch(query)]
+    return [Policy(tenant_id, retention, export_url) for tenant_id, retention, export_url in database.fetch(query)]
 
 
 def expire(settings: Settings, policy: Policy, *, dry_run: bool = False) -> Iterator[Expiry]:
+    """Expire the tenant's idle chats, and yield each one that is gone or could not be exported.
+
+    A chat that gets a new row meanwhile is kept and not yielded. A dry run yields the idle chats and changes nothing.
+    """
     with Eraser(settings, policy.tenant_id) as eraser:
-        idle = _idle_chats(eraser, datetime.now(UTC) - policy.retention)
+        idle = _idle_chats(eraser.log, datetime.now(UTC) - policy.retention)
         if dry_run:
             yield from map(Expiry, idle)
             return
@@ -52,14 +63,18 @@ def expire(settings: Settings, policy: Policy, *, dry_run: bool = False) -> Iter
             yield from _expire_page(eraser, page, policy.export_url)
 
 
-def _idle_chats(eraser: Eraser, cutoff: datetime) -> Iterator[ChatExtent]:
-    """No row is newer than the cutoff, in whatever order their times came."""
-    log, cutoff_text = eraser.log, to_iso(to_microseconds(cutoff))
-    for chat in log.chats():
-        if chat.last_at < cutoff_text and not any(log.query(chat_id=chat.chat_id, since=cutoff, limit=1)):
-            last = next(log.iterate(chat.chat_id, chat.rows - 1), None)
-            if last and last.event_type not in TOMBSTONES:
-                yield chat
+def _idle_chats(event_log: EventLog, cutoff: datetime) -> Iterator[ChatExtent]:
+    """Yield the chats whose rows are all older than the cutoff, except those that end in a tombstone."""
+    cutoff_text = to_iso(to_microseconds(cutoff))
+    for chat in event_log.chats():
+        if chat.last_at >= cutoff_text:
+            continue
+        # Producers set the times, so the head need not be the newest row.
+        if any(event_log.query(chat_id=chat.chat_id, since=cutoff, limit=1)):
+            continue
+        head = next(event_log.iterate(chat.chat_id, after=chat.rows - 1), None)
+        if head and head.event_type not in TOMBSTONES:
+            yield chat
 
 
 def _expire_page(eraser: Eraser, chats: list[ChatExtent], export_url: str | None) -> Iterator[Expiry]:
@@ -71,12 +86,16 @@ def _expire_page(eraser: Eraser, chats: list[ChatExtent], export_url: str | None
         except TurnlogError as error:
             yield Expiry(chat, f"it could not be exported: {error}")
             continue
-        wanted = RemovalRequest("retention", eraser.log.first_sequence_number(chat.chat_id) - 1, chat.rows)
-        requests.append((chat, request_event(eraser.log.tenant_id, chat.chat_id, EXPIRED, wanted)))
+        removed_before = eraser.log.first_sequence_number(chat.chat_id) - 1
+        wanted = RemovalRequest(by="retention", removed_before=removed_before, only_if_last=chat.rows)
+        request = request_event(eraser.log.tenant_id, chat.chat_id, EXPIRED, wanted)
+        requests.append((chat, request))
     eraser.send([request for _, request in requests])
     eraser.workers.await_stored()
     for chat, request in requests:
-        if eraser.log.first_sequence_number(chat.chat_id) > chat.rows:
+        # The request was void if the chat got a new row first.
+        has_expired = eraser.log.first_sequence_number(chat.chat_id) > chat.rows
+        if has_expired:
             eraser.await_clean(request)
             yield Expiry(chat)
 
@@ -87,12 +106,14 @@ def _export(eraser: Eraser, chat: ChatExtent, url: str) -> None:
 
 
 def _file_name(text: str) -> str:
-    """Readable, but never a path, and never the same for two ids."""
-    return f"{quote(text, safe='').replace('.', '%2E')[:80]}-{sha256(text.encode()).hexdigest()[:16]}"
+    """Return a name for an id that is readable, but never a path, and never the same for two ids."""
+    escaped = quote(text, safe="").replace(".", "%2E")
+    digest = sha256(text.encode()).hexdigest()
+    return f"{escaped[:_FILE_NAME_ID_CHARS]}-{digest[:_FILE_NAME_DIGEST_CHARS]}"
 
 
 def expire_regularly(settings: Settings) -> None:
-    """For a worker's thread."""
+    """Apply retention every ten minutes, and log any failure. It never returns, so give it a daemon thread."""
     while True:
         time.sleep(_EVERY_S)
         try:
@@ -102,11 +123,14 @@ def expire_regularly(settings: Settings) -> None:
 
 
 def expire_all(settings: Settings) -> None:
-    """Unless another worker is at it."""
+    """Apply every tenant's policy once, unless another process is doing so."""
     with closing(Database(settings)) as database:
-        if database.fetch("SELECT pg_try_advisory_lock(hashtext('turnlog retention'))")[0][0]:
-            for policy in policies(database):
-                _expire_and_log(settings, policy)
+        # Closing the connection releases the lock.
+        [(has_lock,)] = database.fetch("SELECT pg_try_advisory_lock(hashtext('turnlog retention'))")
+        if not has_lock:
+            return
+        for policy in policies(database):
+            _expire_and_log(settings, policy)
 
 
 def _expire_and_log(settings: Settings, policy: Policy) -> None:
@@ -114,6 +138,7 @@ def _expire_and_log(settings: Settings, policy: Policy) -> None:
     for chat, problem in expire(settings, policy):
         if problem:
             log.error("chat %r of tenant %r has not expired: %s", chat.chat_id, policy.tenant_id, problem)
-        count += not problem
+        else:
+            count += 1
     if count:
         log.info("%d chats of tenant %r have expired", count, policy.tenant_id)
