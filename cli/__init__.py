@@ -1,1 +1,1 @@
-"""The `turnlog` command: argument parsing and printing."""
+"""This package is the `turnlog` command. It parses arguments, calls the other packages and prints the results."""

@@ -1,13 +1,17 @@
-"""The entry point. Each command's module is imported only when that command runs."""
+"""This module is the entry point. It imports a command's module only when that command runs."""
 
 import io
 import logging
 import os
 import sys
+from argparse import Namespace
 from importlib import import_module
 
 from turnlog.cli.parser import build_parser
 
+# A shell reports 128 plus the signal's number, and SIGINT is 2.
+_INTERRUPTED_STATUS = 130
+# These top-level modules are installed only with the `server` extra.
 _SERVER_EXTRA = {
     "psutil",
     "rattler",
@@ -23,39 +27,67 @@ _SERVER_EXTRA = {
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its status.
+
+    An error that the user can act on becomes one line on standard error and status 1. Any other keeps its traceback.
+    """
     arguments = build_parser().parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("turnlog").setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    module, _, function = arguments.handler.rpartition(".")
     try:
-        status = getattr(import_module(f".{module}", __package__), function)(arguments)
+        status = _run_handler(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        _discard_output()
         status = 0
     except KeyboardInterrupt:
-        status = 130
+        status = _INTERRUPTED_STATUS
     except Exception as error:
-        if (message := _explain(error)) is None:
+        message = _explain(error)
+        if message is None:
             raise
-        logging.getLogger("turnlog").error("turnlog: %s", message)  # as JSON, in a worker
+        # It is logged, not printed, so that a worker writes it as JSON.
+        logging.getLogger("turnlog").error("turnlog: %s", message)
         status = 1
     sys.exit(status)
 
 
+def _run_handler(arguments: Namespace) -> int | None:
+    module_name, _, function_name = arguments.handler.rpartition(".")
+    module = import_module(f"turnlog.cli.{module_name}")
+    handler = getattr(module, function_name)
+    status: int | None = handler(arguments)
+    return status
+
+
+def _discard_output() -> None:
+    """Point standard output at the null device, since Python flushes it once more as it exits."""
+    null_device = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null_device, sys.stdout.fileno())
+
+
 def _explain(error: Exception) -> str | None:
-    """One line for an error that is not a bug of ours."""
+    """Return a message for the user, or None if the error is a bug of ours."""
     from confluent_kafka import KafkaException
     from psycopg import Error as PostgresError
 
     from turnlog.schemas import TurnlogError
 
-    if isinstance(error, ModuleNotFoundError) and (error.name or "").partition(".")[0] in _SERVER_EXTRA:
+    if _lacks_server_extra(error):
         return "this command needs the `server` extra: in turnlog's folder, run pip install '.[server]'"
     if isinstance(error, KafkaException):
         return f"Kafka: {error.args[0].str()}"
     if isinstance(error, PostgresError):
         return f"Postgres: {error}"
-    return str(error) if isinstance(error, TurnlogError | OSError) else None
+    if isinstance(error, TurnlogError | OSError):
+        return str(error)
+    return None
+
+
+def _lacks_server_extra(error: Exception) -> bool:
+    if not isinstance(error, ModuleNotFoundError) or error.name is None:
+        return False
+    top_level, _, _ = error.name.partition(".")
+    return top_level in _SERVER_EXTRA

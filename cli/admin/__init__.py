@@ -1,1 +1,1 @@
-"""The commands that run turnlog and manage its tenants."""
+"""These commands run turnlog and manage its tenants."""

@@ -1,4 +1,4 @@
-"""`turnlog completion`."""
+"""This module carries out `turnlog completion`."""
 
 from argparse import Namespace
 
@@ -8,4 +8,5 @@ from turnlog.cli.parser import build_parser
 
 
 def print_script(arguments: Namespace) -> None:
+    """Print a script with which the given shell completes turnlog's commands."""
     print(shtab.complete(build_parser(), arguments.shell))

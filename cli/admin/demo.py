@@ -1,4 +1,4 @@
-"""`turnlog demo`."""
+"""This module carries out `turnlog demo`, and runs the simulated agent that the demo leaves behind."""
 
 import os
 import secrets
@@ -28,76 +28,121 @@ from turnlog.schemas.records.event import DEFAULT_TENANT
 
 _PATIENCE_S = 120
 _AGENT_TURNS = 160
-
-
-def _show_live(log: EventLog, chat_id: str, status: str) -> None:
-    """Print the answer as it grows in the live tables, until the approval shows up there with this status."""
-    shown, deadline = None, time.monotonic() + _PATIENCE_S
-    while time.monotonic() < deadline:
-        approvals = list(log.entities(interrupts, chat_id=chat_id, status=status))
-        for message in log.entities(messages, chat_id=chat_id):
-            if status == "pending" and message.key == "m2" and message.state["content"] != shown:
-                print(
-                    message.state["content"].removeprefix(shown)
-                    if shown
-                    else f"  message:   {message.state['content']}",
-                    end="",
-                    flush=True,
-                )
-                shown = message.state["content"]
-        for approval in approvals:
-            state = approval.state
-            print(
-                ("\n" if shown else "")
-                + f"  approval:  {state['request']['action']}: {state['decision'] or state['status']}"
-            )
-            return
-        time.sleep(0.05)
-    raise TurnlogError("the projector has not caught up; `turnlog status` shows if it runs")
+_SHOW_POLL_S = 0.05
+_AGENT_POLL_S = 0.2
+# `ask_for_refund` streams its answer under this message id.
+_STREAMED_MESSAGE_ID = "m2"
 
 
 def demo(arguments: Namespace) -> int:
-    settings, tenant_id = Settings.load(), arguments.tenant or DEFAULT_TENANT
+    """Start the local stack, show a simulated agent's chat as it is written, and verify it.
+
+    The stack stays up, with a second agent streaming to the inspector. The status is 1 if the verification fails.
+    """
+    settings = Settings.load()
+    tenant_id = arguments.tenant or DEFAULT_TENANT
     stack.start_detached(settings)
     with closing(LiveProjections(settings, _PATIENCE_S)) as live:
         live.catch_up([messages.name])
     chat_id = f"demo-{secrets.token_hex(3)}"
     link = _start_agent(settings, tenant_id, f"{chat_id}-live")
     with EventLogWriter(tenant_id, settings=settings) as writer, EventLog(tenant_id, settings=settings) as log:
-        print(f"\nA simulated agent is writing to the chat {chat_id}. From the live projections:\n")
-        threading.Thread(target=ask_for_refund, args=(writer, chat_id), daemon=True).start()
-        _show_live(log, chat_id, "pending")
-        log.wait_for(chat_id, approve_refund(writer, chat_id), timeout=_PATIENCE_S)
-        _show_live(log, chat_id, "resolved")
-        print("\nIts rows, with their hashes:\n")
-        for row in log.iterate(chat_id):
-            print(f"{row.sequence_number:>3}  {row.row_hash.hex()[:8]}  {row.event_type:<19}  {row.payload_json:.80}")
+        _show_refund(writer, log, chat_id)
+        _show_rows(log, chat_id)
         verification = log.verify(chat_id)
-    turnlog = shlex.quote(os.path.relpath(sys.argv[0]) if not shutil.which("turnlog") else "turnlog")
-    tenant = f" --tenant {shlex.quote(tenant_id)}" if arguments.tenant else ""
-    print(f"\n{describe_verification(verification)}\n\nThe stack is still running. Next:")
-    print(f"  {turnlog} events {chat_id}{tenant}\n  {turnlog} state {chat_id}{tenant}\n  {turnlog} down")
+    print(f"\n{describe_verification(verification)}")
+    _show_next_steps(chat_id, arguments.tenant, link)
+    return 0 if verification.ok else 1
+
+
+def _show_refund(writer: EventLogWriter, log: EventLog, chat_id: str) -> None:
+    print(f"\nA simulated agent is writing to the chat {chat_id}. From the live projections:\n")
+    threading.Thread(target=ask_for_refund, args=(writer, chat_id), daemon=True).start()
+    _show_live(log, chat_id, "pending")
+    last_event_id = approve_refund(writer, chat_id)
+    log.wait_for(chat_id, last_event_id, timeout=_PATIENCE_S)
+    _show_live(log, chat_id, "resolved")
+
+
+def _show_live(log: EventLog, chat_id: str, status: str) -> None:
+    """Print the approval once the live tables show it with this status, and before a pending one the growing answer."""
+    shown = None
+    deadline = time.monotonic() + _PATIENCE_S
+    while time.monotonic() < deadline:
+        # The approval is written after the answer, so it is read first: the answer must not be cut short.
+        approvals = list(log.entities(interrupts, chat_id=chat_id, status=status))
+        if status == "pending":
+            shown = _show_more_of_answer(log, chat_id, shown)
+        if approvals:
+            if shown:
+                print()
+            approval = approvals[0].state
+            outcome = approval["decision"] or approval["status"]
+            print(f"  approval:  {approval['request']['action']}: {outcome}")
+            return
+        time.sleep(_SHOW_POLL_S)
+    raise TurnlogError("the projector has not caught up; `turnlog status` shows if it runs")
+
+
+def _show_more_of_answer(log: EventLog, chat_id: str, shown: str | None) -> str | None:
+    """Print what the answer has gained since `shown`, and return all that has been printed of it."""
+    for message in log.entities(messages, chat_id=chat_id):
+        if message.key != _STREAMED_MESSAGE_ID:
+            continue
+        content = message.state["content"]
+        if content == shown:
+            continue
+        if shown:
+            print(content.removeprefix(shown), end="", flush=True)
+        else:
+            print(f"  message:   {content}", end="", flush=True)
+        shown = content
+    return shown
+
+
+def _show_rows(log: EventLog, chat_id: str) -> None:
+    print("\nIts rows, with their hashes:\n")
+    for row in log.iterate(chat_id):
+        print(f"{row.sequence_number:>3}  {row.row_hash.hex():.8}  {row.event_type:<19}  {row.payload_json:.80}")
+
+
+def _show_next_steps(chat_id: str, tenant_id: str | None, link: str) -> None:
+    turnlog = _own_command()
+    tenant_option = f" --tenant {shlex.quote(tenant_id)}" if tenant_id else ""
+    print("\nThe stack is still running. Next:")
+    print(f"  {turnlog} events {chat_id}{tenant_option}")
+    print(f"  {turnlog} state {chat_id}{tenant_option}")
+    print(f"  {turnlog} down")
     print(f"\nAnother simulated agent is streaming for the next ten minutes. Watch it in the inspector:\n\n  {link}")
-    return 0 if verification else 1
+
+
+def _own_command() -> str:
+    """Return what the user has to type to run this program."""
+    if shutil.which("turnlog"):
+        return "turnlog"
+    return shlex.quote(os.path.relpath(sys.argv[0]))
 
 
 def _start_agent(settings: Settings, tenant_id: str, run_id: str) -> str:
-    """Returns a link that is signed in. A browser sends no fragment, so the key reaches no log."""
+    """Start `turnlog demo-agent` in the background, and return a signed-in link to its run in the inspector."""
     with closing(Database(settings)) as database:
         key = create_key(database, tenant_id, ["read"], "demo")
     with (settings.home / "logs/demo-agent.log").open("wb") as output:
         command = [*TURNLOG, "demo-agent", "--", tenant_id, run_id]
         subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
-    return f"{StackState.read(settings.stack_file).http_url}/inspector/#/chats/{run_id}?key={key}"
+    http_url = StackState.read(settings.stack_file).http_url
+    # A browser does not send the fragment, so the key reaches no server's log.
+    return f"{http_url}/inspector/#/chats/{run_id}?key={key}"
 
 
 def agent(arguments: Namespace) -> None:
-    """It ends with the stack's server, which `down` stops first."""
+    """Run the simulated agent until it is done or the stack's server ends. `down` stops the server before Kafka."""
     settings = Settings.load(spool_max_bytes=0)
     server = StackState.read(settings.stack_file).processes["server"]
-    writer, log = EventLogWriter(arguments.tenant, settings=settings), EventLog(arguments.tenant, settings=settings)
+    writer = EventLogWriter(arguments.tenant, settings=settings)
+    log = EventLog(arguments.tenant, settings=settings)
     serving = threading.Thread(target=serve_customers, args=(writer, log, arguments.run, _AGENT_TURNS), daemon=True)
     serving.start()
     while serving.is_alive() and server.running():
-        time.sleep(0.2)
+        time.sleep(_AGENT_POLL_S)
     writer.close(timeout=0)

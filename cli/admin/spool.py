@@ -1,4 +1,4 @@
-"""`turnlog spool drain`."""
+"""This module carries out `turnlog spool drain`."""
 
 from argparse import Namespace
 
@@ -8,4 +8,6 @@ from turnlog.runtime import Settings
 
 
 def drain(arguments: Namespace) -> None:
-    print(f"sent {count(drain_spool(Settings.load(), arguments.timeout), 'event')}")
+    """Send the events that writers left on this machine's disk, and print how many there were."""
+    sent = drain_spool(Settings.load(), arguments.timeout)
+    print(f"sent {count(sent, 'event')}")

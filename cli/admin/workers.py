@@ -1,4 +1,4 @@
-"""The commands for a production deployment."""
+"""These commands set up, change and run a production deployment."""
 
 from argparse import Namespace
 
@@ -14,6 +14,7 @@ from turnlog.runtime.worker.logs import log_as_json
 
 
 def migrate(arguments: Namespace) -> None:
+    """Create or upgrade the tables and the topics, those of the configured projections included."""
     settings = Settings.load()
     run_migrations(settings)
     migrate_projections(settings, load_projections(settings.projections))
@@ -21,16 +22,19 @@ def migrate(arguments: Namespace) -> None:
 
 
 def repair(arguments: Namespace) -> None:
+    """Let the workers go on after Kafka has lost records or topics, and print each action taken."""
     for action in run_repair(Settings.load()):
         print(action)
 
 
 def grow(arguments: Namespace) -> None:
+    """Give the log more partitions, and print each action taken."""
     for action in run_growth(Settings.load(), arguments.partitions):
         print(action)
 
 
 def run(arguments: Namespace) -> None:
+    """Run one worker in this process, with its log as JSON, until it is stopped."""
     log_as_json(arguments.role)
     settings = Settings.load(http_host=arguments.host, http_port=arguments.port)
     if arguments.role == "server":

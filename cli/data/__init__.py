@@ -1,1 +1,1 @@
-"""The commands that add, read, check and remove a tenant's data."""
+"""These commands add, read, check and remove a tenant's data."""

@@ -1,4 +1,4 @@
-"""The commands for artifacts."""
+"""These commands list and print artifacts, the large values that were offloaded from a chat's payloads."""
 
 import sys
 from argparse import Namespace
@@ -8,20 +8,19 @@ from turnlog.cli.output import print_json, printable
 
 
 def list_artifacts(arguments: Namespace) -> None:
+    """List a chat's artifacts, each with the row and the place in its payload that refer to it."""
     with open_log(arguments) as log:
         require_chat(log, arguments.chat)
-        for each in log.artifacts(arguments.chat):
+        for artifact in log.artifacts(arguments.chat):
             if arguments.json:
-                print_json(each.as_json())
+                print_json(artifact.as_json())
             else:
-                size = "missing" if each.size_bytes is None else f"{each.size_bytes} bytes"
-                print(
-                    printable(
-                        f"{each.reference}  row {each.sequence_number}  {'.'.join(['payload', *each.path])}  {size}"
-                    )
-                )
+                path = ".".join(["payload", *artifact.path])
+                size = "missing" if artifact.size_bytes is None else f"{artifact.size_bytes} bytes"
+                print(printable(f"{artifact.reference}  row {artifact.sequence_number}  {path}  {size}"))
 
 
 def cat(arguments: Namespace) -> None:
+    """Write an artifact's bytes to standard output, after checking them against its hash."""
     with open_log(arguments) as log:
         sys.stdout.buffer.write(log.artifact(arguments.chat, arguments.reference))

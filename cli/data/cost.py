@@ -1,19 +1,21 @@
-"""The commands for cost."""
+"""These commands report the tokens and the cost of model calls."""
 
 from argparse import Namespace
 from collections.abc import Sequence
 from decimal import ROUND_HALF_UP, Decimal
 
 from turnlog.cli.data.read import open_log, require_chat, require_session
-from turnlog.cli.output import aligned, print_json, printable
-from turnlog.projections.cost.report import CostRow, Report
+from turnlog.cli.output import aligned, column_widths, print_json, printable
+from turnlog.projections.cost.report import CostRow, Dimension, Report
 from turnlog.readers.queries.costs import costs_of_all_tenants
 
+_TENTH = Decimal("0.1")
 _MILLIONTH = Decimal("0.000001")
 _HEADINGS = ("IN", "CACHED", "CACHE%", "OUT", "CALLS", "COST (USD)")
 
 
 def report(arguments: Namespace) -> None:
+    """Print the tokens and cost of a run or a session by step, as JSON or as a table."""
     with open_log(arguments) as log:
         if arguments.session:
             require_session(log, arguments.run)
@@ -28,62 +30,91 @@ def report(arguments: Namespace) -> None:
 
 
 def costs(arguments: Namespace) -> None:
-    by = arguments.by or [*(["tenant"] if arguments.all_tenants else []), "day", "model"]
-    period = {"since": arguments.since, "before": arguments.before, "prices": arguments.prices}
+    """Print tokens and cost across runs, grouped by the dimensions of `--by`, as JSON lines or as a table."""
+    by = _dimensions(arguments)
+    options = {"since": arguments.since, "before": arguments.before, "prices": arguments.prices}
     with open_log(arguments) as log:
-        groups = costs_of_all_tenants(log.settings, by, **period) if arguments.all_tenants else log.costs(by, **period)
+        if arguments.all_tenants:
+            groups = costs_of_all_tenants(log.settings, by, **options)
+        else:
+            groups = log.costs(by, **options)
     if arguments.table:
         total = CostRow.total(groups.values())
-        print("\n".join([*_table([name.upper() for name in by], list(groups.items()), total), *_notes(total, 0)]))
+        table = _table([name.upper() for name in by], list(groups.items()), total)
+        print("\n".join([*table, *_notes(total, invalid_calls=0)]))
     else:
-        for key, row in groups.items():
-            print_json(dict(zip(by, key, strict=True)) | row.as_json())
+        for names, cost in groups.items():
+            group = dict(zip(by, names, strict=True))
+            print_json(group | cost.as_json())
+
+
+def _dimensions(arguments: Namespace) -> list[Dimension]:
+    if arguments.by:
+        return list(arguments.by)
+    if arguments.all_tenants:
+        return ["tenant", "day", "model"]
+    return ["day", "model"]
 
 
 def report_table(result: Report) -> str:
-    rows = [((step.step_path or "",), step) for step in result.steps]
+    """Return a report as text: a title, a line for each step, the total, and notes on the calls that it leaves out."""
+    groups = [((step.step_path or "",), step) for step in result.steps]
     if result.unattributed.priced_calls or result.unattributed.unpriced_calls:
-        rows.append((("(unattributed)",), result.unattributed))
+        groups.append((("(unattributed)",), result.unattributed))
     title = printable(f"Run {result.run_id} ({result.status})")
-    return "\n".join(
-        [title, "", *_table(["STEP"], rows, result.total), *_notes(result.total, len(result.invalid_usage))]
-    )
+    table = _table(["STEP"], groups, result.total)
+    notes = _notes(result.total, invalid_calls=len(result.invalid_usage))
+    return "\n".join([title, "", *table, *notes])
 
 
-def _table(labels: Sequence[str], rows: Sequence[tuple[tuple[str, ...], CostRow]], total: CostRow) -> list[str]:
-    head = [*labels, *_HEADINGS]
-    body = [[*map(printable, names), *_cells(row)] for names, row in rows]
-    foot = ["TOTAL", *[""] * (len(labels) - 1), *_cells(total)]
-    rule = ["-" * max(map(len, column)) for column in zip(head, *body, foot, strict=True)]
-    return aligned([head, rule, *body, rule, foot], "<" * len(labels) + ">" * len(_HEADINGS))
+def _table(labels: Sequence[str], groups: Sequence[tuple[tuple[str, ...], CostRow]], total: CostRow) -> list[str]:
+    """Return a table's lines. Each group is a pair: its names, one under each label, and its cost."""
+    header = [*labels, *_HEADINGS]
+    body = [[*map(printable, names), *_cells(cost)] for names, cost in groups]
+    blanks = [""] * (len(labels) - 1)
+    footer = ["TOTAL", *blanks, *_cells(total)]
+    rule = ["-" * width for width in column_widths([header, *body, footer])]
+    aligns = "<" * len(labels) + ">" * len(_HEADINGS)
+    return aligned([header, rule, *body, rule, footer], aligns)
 
 
-def _cells(row: CostRow) -> list[str]:
-    share = (100 * row.cache_hit_share).quantize(Decimal("0.1"), ROUND_HALF_UP)
-    calls = f"{row.priced_calls}+{row.unpriced_calls}?" if row.unpriced_calls else str(row.priced_calls)
+def _cells(cost: CostRow) -> list[str]:
+    """Return one cell for each of `_HEADINGS`."""
+    cached_percent = (100 * cost.cache_hit_share).quantize(_TENTH, ROUND_HALF_UP)
+    calls = str(cost.priced_calls)
+    if cost.unpriced_calls:
+        calls += f"+{cost.unpriced_calls}?"
     return [
-        str(row.tokens.input),
-        str(row.tokens.cached),
-        f"{share}%",
-        str(row.tokens.output),
+        str(cost.tokens.input),
+        str(cost.tokens.cached),
+        f"{cached_percent}%",
+        str(cost.tokens.output),
         calls,
-        dollars(row.cost_usd),
+        dollars(cost.cost_usd),
     ]
 
 
 def dollars(cost: Decimal | None) -> str:
+    """Format a cost to six decimal places. An unknown cost is `n/a`, and a tiny one is never shown as zero."""
     if cost is None:
         return "n/a"
     rounded = cost.quantize(_MILLIONTH, ROUND_HALF_UP)
-    return "<0.000001" if cost and not rounded else f"{rounded:f}"
+    if cost != 0 and rounded == 0:
+        return "<0.000001"
+    return f"{rounded:f}"
 
 
-def _notes(total: CostRow, invalid: int) -> list[str]:
+def _notes(total: CostRow, invalid_calls: int) -> list[str]:
+    """Return the lines under a table that say which calls it leaves out. Invalid calls count as unpriced too."""
     notes = []
-    if unlisted := total.unpriced_calls - invalid:
-        notes.append(f"Note: {unlisted} model call(s) had no registry pricing and are excluded from the cost above.")
-    if invalid:
+    unlisted_calls = total.unpriced_calls - invalid_calls
+    if unlisted_calls:
         notes.append(
-            f"Note: {invalid} model call(s) recorded impossible usage and are excluded from the tokens and cost above."
+            f"Note: {unlisted_calls} model call(s) had no registry pricing and are excluded from the cost above."
+        )
+    if invalid_calls:
+        notes.append(
+            f"Note: {invalid_calls} model call(s) recorded impossible usage "
+            "and are excluded from the tokens and cost above."
         )
     return ["", *notes] if notes else []

@@ -1,4 +1,4 @@
-"""`turnlog dead-letters`."""
+"""This module carries out `turnlog dead-letters`."""
 
 from argparse import Namespace
 from contextlib import suppress
@@ -16,38 +16,65 @@ from turnlog.schemas.records.dead_letter import DeadLetter
 from turnlog.schemas.times import EARLIEST_US, LATEST_US, to_iso
 
 
-def _print_as_event(letter: DeadLetter, framing: Framing) -> None:
-    """As `ingest` reads it, with a payload that is not JSON as a string to be mended."""
-    try:
-        event = EVENTS.decode(framing.unframed(letter.record))
-    except InvalidEventError as error:
-        note(f"partition {letter.source_partition} offset {letter.source_offset} is left out: {error}")
-        return
-    try:
-        from_json(event.payload_json)
-        payload: object = msgspec.Raw(event.payload_json.replace("\n", " ").replace("\r", " "))
-    except (ValueError, RecursionError):
-        payload = event.payload_json
-    fields: dict[str, object] = {"tenantId": event.tenant_id, "chatId": event.chat_id or None, "id": event.id}
-    fields |= {"type": event.event_type, "severity": event.severity, "actorType": event.actor_type, **event.attributes}
-    if EARLIEST_US <= event.created_at_us <= LATEST_US:
-        fields["createdAt"] = to_iso(event.created_at_us)
-    with suppress(KeyError, ValueError):
-        fields["duration_ms"] = float(event.attributes["duration_ms"])
-    print_json(fields | {"payload": payload, **({"rowHash": ""} if "offloaded" in fields else {})})
-
-
 def dead_letters(arguments: Namespace) -> None:
+    """List the records that the stamper rejected: as text, as JSON, or as events to correct and ingest again."""
     with open_log(arguments) as log:
         framing = framing_of(log.settings)
-        # Whoever asks for no tenant in particular also gets the records that name none.
-        letters = chain(log.dead_letters(), () if arguments.tenant else log.dead_letters(unattributed=True))
+        letters = log.dead_letters()
+        if not arguments.tenant:
+            # Whoever asks for no tenant in particular also gets the records that name none.
+            letters = chain(letters, log.dead_letters(unattributed=True))
         for letter in letters:
             if arguments.events:
                 _print_as_event(letter, framing)
             elif arguments.json:
                 print_json(letter.as_json())
             else:
-                source = f"partition {letter.source_partition} offset {letter.source_offset}"
-                names = f" chat {letter.chat_id!r} event {letter.event_id!r}" if letter.tenant_id else ""
-                print(printable(f"{to_iso(letter.rejected_at_us)} {source}{names}: {letter.code}: {letter.reason}"))
+                print(printable(_describe(letter)))
+
+
+def _describe(letter: DeadLetter) -> str:
+    origin = _source(letter)
+    if letter.tenant_id:
+        origin += f" chat {letter.chat_id!r} event {letter.event_id!r}"
+    return f"{to_iso(letter.rejected_at_us)} {origin}: {letter.code}: {letter.reason}"
+
+
+def _source(letter: DeadLetter) -> str:
+    return f"partition {letter.source_partition} offset {letter.source_offset}"
+
+
+def _print_as_event(letter: DeadLetter, framing: Framing) -> None:
+    """Print the rejected record in the form that `ingest` reads, or a note if it cannot be decoded."""
+    try:
+        event = EVENTS.decode(framing.unframed(letter.record))
+    except InvalidEventError as error:
+        note(f"{_source(letter)} is left out: {error}")
+        return
+    fields: dict[str, object] = {
+        "tenantId": event.tenant_id,
+        "chatId": event.chat_id or None,
+        "id": event.id,
+        "type": event.event_type,
+        "severity": event.severity,
+        "actorType": event.actor_type,
+        **event.attributes,
+    }
+    if EARLIEST_US <= event.created_at_us <= LATEST_US:
+        fields["createdAt"] = to_iso(event.created_at_us)
+    with suppress(KeyError, ValueError):
+        fields["duration_ms"] = float(event.attributes["duration_ms"])
+    fields["payload"] = _payload_on_one_line(event.payload_json)
+    if "offloaded" in fields:
+        # `ingest` resolves references only in what looks like a row that `turnlog events` printed.
+        fields["rowHash"] = ""
+    print_json(fields)
+
+
+def _payload_on_one_line(payload_json: str) -> object:
+    """Return the payload as raw JSON. If it is not JSON, return it as a string for the user to mend."""
+    try:
+        from_json(payload_json)
+        return msgspec.Raw(payload_json.replace("\n", " ").replace("\r", " "))
+    except (ValueError, RecursionError):
+        return payload_json

@@ -1,4 +1,4 @@
-"""The commands that verify, export and sign."""
+"""These commands verify and export chats, and manage the keys that sign checkpoints."""
 
 import sys
 from argparse import Namespace
@@ -14,14 +14,15 @@ from turnlog.schemas import TurnlogError
 
 
 def verify(arguments: Namespace) -> int:
+    """Check a chat, all of a tenant's chats or an exported bundle. The exit status is 1 if any is damaged."""
     if arguments.bundle:
-        return _report([_verify_bundle(arguments)], arguments.json, one_chat=True)
+        return _report_one(_verify_bundle(arguments), as_json=arguments.json)
     with open_log(arguments, public_keys=arguments.public_key) as log:
         if not log.has_checkpoints:
             note("no artifact store is set, so there are no checkpoints to compare with; only the chains are checked")
         if arguments.chat is not None:
-            return _report([log.verify(arguments.chat)], arguments.json, one_chat=True)
-        return _report(log.verify_all(), arguments.json, one_chat=False)
+            return _report_one(log.verify(arguments.chat), as_json=arguments.json)
+        return _report_all(log.verify_all(), as_json=arguments.json)
 
 
 def _verify_bundle(arguments: Namespace) -> Verification:
@@ -31,19 +32,39 @@ def _verify_bundle(arguments: Namespace) -> Verification:
         return verify_bundle(lines, Path(arguments.public_key).read_bytes())
 
 
-def _report(results: Iterable[Verification], as_json: bool, *, one_chat: bool) -> int:
-    chats = rows = damaged = anchored = awaited = 0
+def _report_one(result: Verification, *, as_json: bool) -> int:
+    if as_json:
+        print_json(result.as_json())
+    else:
+        print(describe_verification(result))
+    return 0 if result.ok else 1
+
+
+def _report_all(results: Iterable[Verification], *, as_json: bool) -> int:
+    """Print every result as JSON, or else the damaged chats and a summary. Return the exit status."""
+    chats = 0
+    damaged_chats = 0
+    rows = 0
+    anchored_rows = 0
+    awaited_rows = 0
     for result in results:
-        chats, rows, damaged = chats + 1, rows + result.rows, damaged + (not result)
-        anchored, awaited = anchored + result.anchored_rows, awaited + result.awaited_rows
+        chats += 1
+        rows += result.rows
+        anchored_rows += result.anchored_rows
+        awaited_rows += result.awaited_rows
+        if not result.ok:
+            damaged_chats += 1
         if as_json:
             print_json(result.as_json())
-        elif one_chat or not result:
+        elif not result.ok:
             print(describe_verification(result))
-    if not one_chat and not as_json:
-        whole = f"verified {count(rows, 'row')} in {count(chats, 'chat')}; {anchored:,} are anchored{_awaited(awaited)}"
-        print(f"{damaged} of {count(chats, 'chat')} damaged" if damaged else whole)
-    return 1 if damaged else 0
+    if not as_json:
+        if damaged_chats:
+            print(f"{damaged_chats} of {count(chats, 'chat')} damaged")
+        else:
+            verified = f"verified {count(rows, 'row')} in {count(chats, 'chat')}"
+            print(f"{verified}; {anchored_rows:,} are anchored{_awaited(awaited_rows)}")
+    return 1 if damaged_chats else 0
 
 
 def _awaited(rows: int) -> str:
@@ -51,17 +72,24 @@ def _awaited(rows: int) -> str:
 
 
 def describe_verification(result: Verification) -> str:
+    """Return one line that names a chat's damage, or else its head, its anchoring and any tombstone."""
     if result.damage:
-        return printable(f"{result.chat_id}: FAILED ({result.damage.kind}): {result.damage.message}".removeprefix(": "))
-    anchored = f"anchored through row {result.anchored_through} at {result.anchored_at}"
+        failure = f"{result.chat_id}: FAILED ({result.damage.kind}): {result.damage.message}"
+        return printable(failure.removeprefix(": "))  # an unreadable bundle names no chat
     text = f"{result.chat_id}: verified {count(result.rows, 'row')}, head {result.head_hash}; "
-    text += (anchored if result.anchored_through else "not anchored yet") + _awaited(result.awaited_rows)
+    if result.anchored_through:
+        text += f"anchored through row {result.anchored_through} at {result.anchored_at}"
+    else:
+        text += "not anchored yet"
+    text += _awaited(result.awaited_rows)
     if tombstone := result.tombstone:
-        text += f"; {count(tombstone['rows'] or 0, 'row')} " + "{reason} by {by} at {at}".format_map(tombstone)
+        removed = count(tombstone["rows"] or 0, "row")
+        text += f"; {removed} {tombstone['reason']} by {tombstone['by']} at {tombstone['at']}"
     return printable(text)
 
 
 def export(arguments: Namespace) -> None:
+    """Write a chat and its proof as one bundle, to a file or to standard output."""
     with open_log(arguments) as log:
         require_chat(log, arguments.chat)
         lines = log.export(arguments.chat, timeout=arguments.timeout)
@@ -72,12 +100,14 @@ def export(arguments: Namespace) -> None:
 
 
 def print_keys(arguments: Namespace) -> None:
+    """Print the file of trusted public keys, in PEM."""
     settings = Settings.load()
-    checkpoints.public_keys(settings)
+    checkpoints.public_keys(settings)  # if the file is missing, this says what to do
     sys.stdout.buffer.write(checkpoints.public_keys_file(settings).read_bytes())
 
 
 def new_key(arguments: Namespace) -> None:
+    """Make the first or the next signing key, and say where it and the public keys are."""
     settings = Settings.load()
     key_id = checkpoints.new_signing_key(settings)
     note(f"the key {key_id} is in {checkpoints.signing_key_file(settings)}")

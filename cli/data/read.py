@@ -1,48 +1,60 @@
-"""The commands that read the log."""
+"""These commands print a chat's rows and list the chats. The other commands open the log through this module too."""
 
 import gc
 import sys
 from argparse import Namespace
 
-from turnlog.cli.output import print_json, print_json_text, printable
+from turnlog.cli.output import print_json, print_json_text, printable, to_the_second
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.records.event import DEFAULT_TENANT
 
+# A page of rows holds no cycles, so frequent garbage collection would only cost time.
+_GC_THRESHOLD = 20_000
+
 
 def open_log(arguments: Namespace, **settings: object) -> EventLog:
+    """Open the log of the tenant that `--tenant` names. The keyword arguments override settings."""
     return EventLog(arguments.tenant or DEFAULT_TENANT, settings=Settings.load(**settings))
 
 
 def require_chat(log: EventLog, chat_id: str) -> None:
+    """Raise TurnlogError if the chat has no rows, so that a mistyped id does not pass for an empty result."""
     if not log.last_sequence_number(chat_id):
         raise TurnlogError(f"the tenant {log.tenant_id!r} has no chat {chat_id!r}; `turnlog list` shows its chats")
 
 
 def require_session(log: EventLog, session_id: str) -> None:
+    """Raise TurnlogError if the session has no rows."""
     if not log.session_page(session_id, limit=1).rows:
         raise TurnlogError(f"the tenant {log.tenant_id!r} has no session {session_id!r}")
 
 
 def events(arguments: Namespace) -> None:
-    gc.set_threshold(20_000)  # a page of rows holds no cycles
+    """Print a chat's rows, one JSON object a line. With `--follow`, go on printing rows as they are stored."""
+    gc.set_threshold(_GC_THRESHOLD)
     with open_log(arguments) as log:
-        if not arguments.follow:
+        if arguments.follow:
+            rows = log.tail(arguments.chat, arguments.after, types=arguments.types)
+        else:
             require_chat(log, arguments.chat)
-        rows = (log.tail if arguments.follow else log.iterate)(arguments.chat, arguments.after, types=arguments.types)
-        for row in map(log.resolve, rows) if arguments.resolve else rows:
+            rows = log.iterate(arguments.chat, arguments.after, types=arguments.types)
+        if arguments.resolve:
+            rows = map(log.resolve, rows)
+        for row in rows:
             print_json_text(row.to_json())
             if arguments.follow:
                 sys.stdout.flush()
 
 
 def list_chats(arguments: Namespace) -> None:
+    """List a tenant's chats. The columns have fixed widths, so that each chat is printed as soon as it is read."""
     with open_log(arguments) as log:
         for place, chat in enumerate(log.chats()):
             if arguments.json:
                 print_json(chat.as_json())
                 continue
-            if not place:
+            if place == 0:
                 print(f"{'LAST EVENT (UTC)':<19}  {'EVENTS':>9}  {'STATUS':<9}  CHAT")
-            print(f"{chat.last_at[:19]}  {chat.rows:>9}  {chat.status or '':<9}  {printable(chat.chat_id)}")
+            print(f"{to_the_second(chat.last_at)}  {chat.rows:>9}  {chat.status or '':<9}  {printable(chat.chat_id)}")

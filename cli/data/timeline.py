@@ -1,24 +1,51 @@
-"""The commands that show a run to a person. On a terminal they print tables, and in a pipe JSON."""
+"""These commands show a run to a person. On a terminal they print tables, and in a pipe they print JSON."""
 
 import json
 import sys
 from argparse import Namespace
+from typing import Any
 
 from turnlog.cli.data.read import open_log, require_chat
 from turnlog.cli.output import print_json, print_table, printable
-from turnlog.projections.views.timeline import Item
+from turnlog.projections.views.timeline import Item, Timeline
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.payloads.json_text import to_json
 
+_MAX_INDENT_LEVELS = 8
+_MS_PER_S = 1000
+# A producer may record any number as a duration. One that is negative or this large is not shown.
+_IMPLAUSIBLE_MS = 1e15
+# Each of these maps a heading to the field of a step, or of its attempt, that is shown under it.
+_ATTEMPT_COLUMNS = {
+    "ATTEMPT": "attempt",
+    "STATUS": "status",
+    "STARTED": "startedAt",
+    "ENDED": "endedAt",
+    "ERROR": "error",
+}
+_STEP_SECTIONS = {
+    "Input": "input",
+    "Output": "output",
+    "Model calls": "modelCalls",
+    "Tool calls": "toolCalls",
+    "Artifacts": "artifacts",
+}
+
 
 def _wants_json(arguments: Namespace) -> bool:
-    return arguments.json or not (arguments.table or sys.stdout.isatty())
+    if arguments.json:
+        return True
+    if arguments.table:
+        return False
+    return not sys.stdout.isatty()
 
 
 def timeline(arguments: Namespace) -> None:
+    """Show a run's steps and calls in the order in which they started. The table also names related runs."""
     with open_log(arguments) as log:
         require_chat(log, arguments.run)
-        found, forks = log.timeline(arguments.run), log.forks(arguments.run)
+        found = log.timeline(arguments.run)
+        forks = log.forks(arguments.run)
     if _wants_json(arguments):
         for item in found.items:
             print_json(item)
@@ -27,57 +54,96 @@ def timeline(arguments: Namespace) -> None:
         print_table(["ROW", "STARTED (UTC)", "TOOK", "KIND", "STATUS", "NAME"], [_cells(item) for item in found.items])
     else:
         print("the chat has no steps, model calls, tool calls or subagents")
-    links = {"sub-runs": [each["runId"] for each in found.sub_runs], "forks": forks}
-    for label, names in (links | {"forked from": found.forked_from, "started by": found.parent_run_id}).items():
+    _print_related_runs(found, forks)
+
+
+def _print_related_runs(found: Timeline, forks: object) -> None:
+    related = {
+        "sub-runs": [sub_run["runId"] for sub_run in found.sub_runs],
+        "forks": forks,
+        "forked from": found.forked_from,
+        "started by": found.parent_run_id,
+    }
+    for label, names in related.items():
         if names:
             print(printable(f"{label}: {to_json(names)}"))
 
 
 def _cells(item: Item) -> list[object]:
-    notes = [
-        *([f"{item.tokens[0]:,} in, {item.tokens[1]:,} out"] if item.tokens else ()),
-        *([f"retries: {item.retries}"] if item.retries else ()),
-        *([item.error] if item.error else ()),
-    ]
-    depth = (item.step_path or "").count(".") + bool(item.step_path and item.kind != "step")
-    name = "  " * min(depth, 8) + item.name + (f" ({'; '.join(notes)})" if notes else "")
-    started = (item.started_at or item.ended_at or "")[:23].replace("T", " ")
-    return [item.sequence_number, started, _duration(item.duration_ms), item.kind, item.status, name]
+    name = _indent(item) + item.name
+    if remarks := _remarks(item):
+        name += f" ({'; '.join(remarks)})"
+    return [item.sequence_number, _started(item), _duration(item.duration_ms), item.kind, item.status, name]
+
+
+def _indent(item: Item) -> str:
+    """Return the spaces that set a step under its parent, and a call under its step."""
+    if not item.step_path:
+        return ""
+    levels = item.step_path.count(".")
+    if item.kind != "step":
+        levels += 1
+    return "  " * min(levels, _MAX_INDENT_LEVELS)
+
+
+def _remarks(item: Item) -> list[str]:
+    remarks = []
+    if item.tokens:
+        tokens_in, tokens_out = item.tokens
+        remarks.append(f"{tokens_in:,} in, {tokens_out:,} out")
+    if item.retries:
+        remarks.append(f"retries: {item.retries}")
+    if item.error:
+        remarks.append(item.error)
+    return remarks
+
+
+def _started(item: Item) -> str:
+    """Return the item's start to the millisecond, or its end if no start was recorded."""
+    iso_time = item.started_at or item.ended_at
+    if not iso_time:
+        return ""
+    return iso_time[: len("YYYY-MM-DDThh:mm:ss.mmm")].replace("T", " ")
 
 
 def _duration(milliseconds: float | None) -> str:
-    if milliseconds is None or not 0 <= milliseconds < 1e15:
+    if milliseconds is None or not 0 <= milliseconds < _IMPLAUSIBLE_MS:
         return ""
-    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+    if milliseconds < _MS_PER_S:
+        return f"{milliseconds:.0f} ms"
+    return f"{milliseconds / _MS_PER_S:,.1f} s"
 
 
 def step(arguments: Namespace) -> None:
+    """Show one step of a run: its attempts, input, output, calls and artifacts."""
     with open_log(arguments) as log:
         require_chat(log, arguments.run)
-        if (found := log.step(arguments.run, arguments.path)) is None:
-            raise TurnlogError(f"the run has no step {arguments.path!r}; `turnlog timeline` shows its steps")
+        found = log.step(arguments.run, arguments.path)
+    if found is None:
+        raise TurnlogError(f"the run has no step {arguments.path!r}; `turnlog timeline` shows its steps")
     if _wants_json(arguments):
         print_json(found)
         return
     print(printable(f"Step {found['stepPath']} ({found['status']})"), end="\n\n")
-    columns = ("attempt", "status", "startedAt", "endedAt", "error")
-    print_table(
-        ["ATTEMPT", "STATUS", "STARTED", "ENDED", "ERROR"],
-        [
-            [to_json(value) if isinstance(value := each[name], dict) else value or "" for name in columns]
-            for each in found["attempts"]
-        ],
-    )
-    for title, name in {
-        "Input": "input",
-        "Output": "output",
-        "Model calls": "modelCalls",
-        "Tool calls": "toolCalls",
-        "Artifacts": "artifacts",
-    }.items():
-        if found[name] not in (None, []):
-            print(f"\n{title}", *(f"  {printable(line)}" for line in _pretty(found[name]).split("\n")), sep="\n")
+    print_table(list(_ATTEMPT_COLUMNS), [_attempt_cells(attempt) for attempt in found["attempts"]])
+    for title, field in _STEP_SECTIONS.items():
+        if found[field] not in (None, []):
+            _print_section(title, found[field])
 
 
-def _pretty(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+def _attempt_cells(attempt: dict[str, Any]) -> list[object]:
+    cells: list[object] = []
+    for field in _ATTEMPT_COLUMNS.values():
+        value = attempt[field]
+        if isinstance(value, dict):
+            cells.append(to_json(value))
+        else:
+            cells.append(value or "")
+    return cells
+
+
+def _print_section(title: str, value: object) -> None:
+    text = json.dumps(value, indent=2, ensure_ascii=False)
+    print(f"\n{title}")
+    for line in text.split("\n"):
+        print(f"  {printable(line)}")

@@ -1,12 +1,18 @@
-"""The kinds of value that arguments take."""
+"""These functions parse the values of arguments. Each raises ArgumentTypeError, which argparse shows to the user."""
 
 import re
 from argparse import ArgumentTypeError
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
+# Kafka and Postgres keep these counts in signed 32-bit integers.
+_MAX_COUNT = 2**31 - 1
+_AGE = r"(?P<amount>[1-9][0-9]{0,4}) ?(?P<unit>[smhd])"
+_AGE_UNITS = {"s": timedelta(seconds=1), "m": timedelta(minutes=1), "h": timedelta(hours=1), "d": timedelta(days=1)}
+
 
 def a_timezone(name: str) -> ZoneInfo:
+    """Return the time zone that has this IANA name."""
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -14,6 +20,7 @@ def a_timezone(name: str) -> ZoneInfo:
 
 
 def a_moment(text: str) -> datetime:
+    """Parse an ISO 8601 date or time. It is taken to be in UTC unless it names a zone."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
@@ -22,21 +29,24 @@ def a_moment(text: str) -> datetime:
 
 
 def a_name(text: str) -> str:
+    """Return the text, which must not be empty, so that an unset shell variable does not select a default."""
     if not text:
         raise ArgumentTypeError("it is empty")
     return text
 
 
 def a_count(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**31:
+    """Parse a whole number from 0 to 2^31 - 1."""
+    if not text.isdecimal() or int(text) > _MAX_COUNT:
         raise ArgumentTypeError(f"{text!r} is not a whole number below 2^31")
     return int(text)
 
 
 def an_age(text: str) -> timedelta | None:
-    units = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-    if found := re.fullmatch(r"([1-9][0-9]{0,4}) ?([smhd])", text):
-        return timedelta(**{units[found[2]]: int(found[1])})
-    if text != "off":
+    """Parse an age such as `90d` or `12h`. Return None for `off`."""
+    if text == "off":
+        return None
+    age = re.fullmatch(_AGE, text)
+    if age is None:
         raise ArgumentTypeError(f"{text!r} is not an age such as 90d, 12h, 30m (minutes) or off")
-    return None
+    return int(age["amount"]) * _AGE_UNITS[age["unit"]]

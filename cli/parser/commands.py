@@ -1,0 +1,32 @@
+"""These functions add a command, or a group of commands, to a parser."""
+
+from argparse import ArgumentParser, _SubParsersAction
+from typing import TypeAlias
+
+from turnlog.cli.parser.values import a_name
+
+Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
+"""This is what `add_subparsers` returns: the set of commands under one parser."""
+
+
+def add_command(
+    under: Commands, name: str, handler: str, summary: str, *, tenant: bool = False, json: bool = False
+) -> ArgumentParser:
+    """Add a command and return its parser.
+
+    `handler` is a function's dotted path below `turnlog.cli`. That function takes the parsed arguments, and returns
+    the exit status or None for success. `tenant` and `json` add the options `--tenant` and `--json`.
+    """
+    command = under.add_parser(name, help=summary, description=summary)
+    command.set_defaults(handler=handler)
+    if tenant:
+        command.add_argument("--tenant", type=a_name, help='the tenant (default: "default")')
+    if json:
+        command.add_argument("--json", action="store_true", help="print JSON")
+    return command
+
+
+def add_group(under: Commands, name: str, summary: str) -> Commands:
+    """Add a command that needs a subcommand, and return the set to which its subcommands are added."""
+    group = under.add_parser(name, help=summary, description=summary)
+    return group.add_subparsers(required=True, metavar="COMMAND")
