@@ -1,1 +1,1 @@
-"""Running turnlog: the local stack, and the files for production."""
+"""This package runs turnlog: it holds the local stack, and stands beside the files for production."""

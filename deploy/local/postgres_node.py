@@ -1,4 +1,4 @@
-"""The local PostgreSQL server."""
+"""This module configures the local PostgreSQL server."""
 
 import os
 import pwd
@@ -20,49 +20,70 @@ _CONFIGURATION = {
     "jit": "off",
     "log_checkpoints": "off",
 }
+_KEEP_GROUP = -1
 
 
 def database_url(port: int, password: str) -> str:
+    """Return the URL with which the stack's own user connects to the local server."""
     return f"postgresql://turnlog:{password}@127.0.0.1:{port}/postgres"
 
 
 def postgres_service(folder: Path, port: int, password: str) -> Service:
+    """Create the database in the folder if it has none, and return its server ready to be started.
+
+    Under root, the folder is handed to an unprivileged user, who runs the server.
+    """
     folder.mkdir(mode=0o700, exist_ok=True)
     version_file = folder / "data/PG_VERSION"
-    programs = find_postgres(int(version_file.read_text()) if version_file.exists() else None)
-    seen_as, options = _as_unprivileged_user(folder) if os.geteuid() == 0 else (folder, {})
-    options |= {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
-    if not version_file.exists():
+    has_data = version_file.exists()
+    major_version = int(version_file.read_text()) if has_data else None
+    programs = find_postgres(major_version)
+    options: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
+    seen_as = folder
+    if os.geteuid() == 0:
+        seen_as, user_options = _as_unprivileged_user(folder)
+        options |= user_options
+    if not has_data:
         _initialise(programs, folder, seen_as, password, options)
-    configuration = [f"--{name}={value}" for name, value in (_CONFIGURATION | {"port": str(port)}).items()]
+    configuration = _CONFIGURATION | {"port": str(port)}
+    flags = [f"--{name}={value}" for name, value in configuration.items()]
     return Service(
-        "postgres",
-        [programs / "postgres", "-D", seen_as / "data", *configuration],
-        lambda: _is_ready(database_url(port, password)),
+        name="postgres",
+        command=[programs / "postgres", "-D", seen_as / "data", *flags],
+        is_ready=lambda: _is_ready(database_url(port, password)),
         options=options,
     )
 
 
 def _as_unprivileged_user(folder: Path) -> tuple[Path, dict[str, Any]]:
-    """Postgres refuses to run as root, and another user may not be let through the folders above its own.
+    """Return the path by which Postgres sees the folder, and the options that run it as the folder's owner.
 
-    An inherited descriptor leads it to that one folder, and no permission has to change.
+    Postgres refuses to run as root, and another user may not be let through the folders above its own. An inherited
+    descriptor leads it to that one folder, and no permission has to change.
     """
     if folder.stat().st_uid == 0:
-        user = next((user for user in pwd.getpwall() if user.pw_name == "postgres"), None) or pwd.getpwnam("nobody")
+        user = _unprivileged_user()
         for path in (folder, *folder.rglob("*")):
             os.chown(path, user.pw_uid, user.pw_gid, follow_symlinks=False)
-    owner, descriptor = folder.stat(), os.open(folder, os.O_RDONLY)
+    owner = folder.stat()
+    descriptor = os.open(folder, os.O_RDONLY)
     options = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": [], "pass_fds": [descriptor]}
     return Path(f"/proc/self/fd/{descriptor}"), options
 
 
+def _unprivileged_user() -> pwd.struct_passwd:
+    for user in pwd.getpwall():
+        if user.pw_name == "postgres":
+            return user
+    return pwd.getpwnam("nobody")
+
+
 def _initialise(programs: Path, folder: Path, seen_as: Path, password: str, options: dict[str, Any]) -> None:
-    # Under another name until it is whole, so that an interrupted start leaves nothing half made.
+    # The data has another name until it is whole, so that an interrupted start leaves nothing half made.
     shutil.rmtree(folder / "new", ignore_errors=True)
     password_file = folder / "password"
     password_file.write_text(password)
-    os.chown(password_file, folder.stat().st_uid, -1)
+    os.chown(password_file, uid=folder.stat().st_uid, gid=_KEEP_GROUP)
     try:
         flags = ["--username=turnlog", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
         run_to_end([programs / "initdb", "-D", seen_as / "new", f"--pwfile={seen_as}/password", *flags], options)

@@ -1,4 +1,4 @@
-"""One supervised process."""
+"""This module starts the stack's programs: those that keep running, and those that prepare them."""
 
 import subprocess
 from collections.abc import Callable, Sequence
@@ -9,22 +9,30 @@ from typing import Any
 from turnlog.deploy.local.programs import StackError
 
 _MAX_LOG_BYTES = 20 * 1024 * 1024
+_QUOTED_CHARACTERS = 1000
 
 
 @dataclass
 class Service:
+    """A service is a program that is meant to keep running, with the means to start it and to see if it is ready."""
+
     name: str
     command: Sequence[str | Path]
     is_ready: Callable[[], bool] = lambda: True
     options: dict[str, Any] = field(default_factory=dict)
-    """For `subprocess.Popen`."""
+    """These are passed on to `subprocess.Popen`."""
     process: subprocess.Popen[bytes] | None = None
+    """This is the process that was started last."""
 
     def start(self, log_file: Path) -> subprocess.Popen[bytes]:
+        """Start the program with its output appended to the log file, and return its process.
+
+        A log that has grown too large is first renamed to end in `.old`.
+        """
         if log_file.exists() and log_file.stat().st_size > _MAX_LOG_BYTES:
             log_file.replace(log_file.with_suffix(".old"))
         with log_file.open("ab") as output:
-            # In a session of its own, so that Ctrl-C reaches only the supervisor, which stops things in order.
+            # It leaves the terminal's process group, so that Ctrl-C reaches only the supervisor, which stops in order.
             self.process = subprocess.Popen(
                 self.command,
                 stdin=subprocess.DEVNULL,
@@ -37,10 +45,14 @@ class Service:
 
     @property
     def has_exited(self) -> bool:
+        """This is true if the process that was started last has ended."""
         return self.process is not None and self.process.poll() is not None
 
 
 def run_to_end(command: Sequence[str | Path], options: dict[str, Any]) -> None:
+    """Run a command with these options for `subprocess.run`. If it fails, raise StackError with its last output."""
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False, **options)
     if done.returncode:
-        raise StackError(f"{Path(command[0]).name} failed: {done.stdout[-1000:]}{done.stderr[-1000:]}")
+        program = Path(command[0]).name
+        last_output = done.stdout[-_QUOTED_CHARACTERS:] + done.stderr[-_QUOTED_CHARACTERS:]
+        raise StackError(f"{program} failed: {last_output}")

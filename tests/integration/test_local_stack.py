@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -14,7 +15,7 @@ from support.stacks import Deployment, eventually
 from turnlog.deploy.local.kafka_node import check_jars, kafka_jars
 from turnlog.deploy.local.programs import StackError
 from turnlog.deploy.local.state import StackState
-from turnlog.deploy.local.supervisor import await_exit
+from turnlog.deploy.local.stopping import await_exit
 
 
 @pytest.fixture
@@ -87,6 +88,28 @@ def test_up_runs_only_the_workers_against_a_given_cluster(unmigrated_cluster):
         eventually(lambda: cluster.json("status", "--json")[0]["lag"] == 0)
     finally:
         cluster.run("down")
+
+
+def test_down_stops_the_processes_in_a_state_file_of_0_1_0(tmp_path):
+    stand_ins = {name: subprocess.Popen(["sleep", "120"]) for name in ("supervisor", "kafka", "postgres", "sink")}
+    try:
+        ids = {}
+        for name, process in stand_ins.items():
+            start_s = psutil.Process(process.pid).create_time() - psutil.boot_time()
+            ids[name] = {"pid": process.pid, "boot_relative_start_s": start_s}
+        supervisor = ids.pop("supervisor")
+        (tmp_path / "stack.json").write_text(json.dumps({"supervisor": supervisor, "ready": True, "processes": ids}))
+        assert Deployment(tmp_path).run("down").stderr == "stopped\n"
+        assert {name: process.poll() for name, process in stand_ins.items()} == {
+            "supervisor": -signal.SIGTERM,
+            "kafka": -signal.SIGTERM,
+            "postgres": -signal.SIGINT,
+            "sink": -signal.SIGTERM,
+        }
+    finally:
+        for process in stand_ins.values():
+            process.kill()
+            process.wait()
 
 
 def test_a_changed_jar_is_refused(tmp_path):
