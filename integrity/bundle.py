@@ -1,8 +1,12 @@
-"""The bundle: one chat with a proof, as JSON Lines that can be checked with nothing but a public key."""
+"""A bundle is one chat with a proof, as JSON Lines that can be checked with nothing but a public key.
+
+It has a header, then the rows in order, then the proof. Each manifest and artifact comes before the first row that
+needs it. `docs/integrity.md` defines the format.
+"""
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 
@@ -16,33 +20,41 @@ from turnlog.schemas.records.event import Event, check_event
 from turnlog.schemas.records.row import RowRecord
 from turnlog.schemas.vocabulary import ActorType, Severity
 
-if TYPE_CHECKING:
-    pass
-
 
 class BundleError(TurnlogError):
-    pass
+    """A file is not a bundle, or one of its lines cannot be parsed.
+
+    A bundle that parses but fails its checks raises nothing: its `Verification` names the damage.
+    """
 
 
 class Line(msgspec.Struct, tag_field="kind", rename="camel", forbid_unknown_fields=True):
-    pass
+    """This is the base of a bundle's lines. In JSON, the field `kind` tells them apart."""
 
 
 class HeaderLine(Line, tag="bundle"):
+    """The first line names the format and the chat."""
+
     format: Literal["turnlog.bundle.v1"]
     tenant_id: str
     chat_id: str
 
 
 class ManifestLine(Line, tag="manifest"):
+    """This line holds the JSON text of a manifest to which later rows refer."""
+
     text: str
 
 
 class ArtifactLine(Line, tag="artifact"):
+    """This line holds the JSON text of a value that was offloaded from a later row."""
+
     text: str
 
 
 class RowLine(Line, tag="row"):
+    """This line holds one row, with its hashes in hex and its attributes and payload exactly as they were hashed."""
+
     sequence_number: int
     prev_hash: str
     row_hash: str
@@ -56,77 +68,144 @@ class RowLine(Line, tag="row"):
 
 
 class ProofLine(Line, tag="proof"):
+    """The last line proves that the last row is in a signed checkpoint, by the salt and Merkle path of its leaf."""
+
     salt: str
     path: list[str]
     checkpoint: Signed
 
 
-_decode = msgspec.json.Decoder(HeaderLine | ManifestLine | ArtifactLine | RowLine | ProofLine).decode
+_decode_line = msgspec.json.Decoder(HeaderLine | ManifestLine | ArtifactLine | RowLine | ProofLine).decode
 
 
 def artifact_digests(row: Row) -> list[str]:
-    return [digest for _, digest in Offloaded.parse(row.offloaded).artifacts] if row.offloaded else []
+    """Return the digests of the artifacts that hold the row's offloaded values."""
+    if not row.offloaded:
+        return []
+    return [digest for _path, digest in Offloaded.parse(row.offloaded).artifacts]
 
 
 def verify_bundle(lines: Iterable[bytes], public_keys: bytes) -> Verification:
-    """`public_keys` is PEM. It needs no Kafka, Postgres or network. Raises BundleError for what is no bundle at all."""
-    keys, parsed = PublicKeys(public_keys), _parse(lines)
-    if not isinstance(header := next(parsed, None), HeaderLine):
+    """Check a bundle that `EventLog.export` or `turnlog export` made. This needs no Kafka, Postgres or network.
+
+    `lines` are the bundle's lines, such as a file that is open in binary mode. `public_keys` is PEM text with the keys
+    that you trust; get it by another way than the bundle.
+
+    Returns a `Verification`, which is true if the chain is whole and a trusted key signed its last row, and otherwise
+    names the first damage. Raises BundleError if the lines are no bundle at all, and KeyFileError if `public_keys`
+    holds no Ed25519 public key.
+    """
+    keys = PublicKeys(public_keys)
+    parsed = _parse(lines)
+    header = next(parsed, None)
+    if not isinstance(header, HeaderLine):
         raise BundleError("the file does not begin as a bundle does")
-    artifacts, manifests, unused = set[str](), set[str](), set[str]()
 
-    def resolve(row: Row) -> None:
-        if missing := [digest for digest in artifact_digests(row) if digest not in artifacts]:
-            raise ArtifactError(f"the artifact {missing[0]} is missing or changed")
-        unused.difference_update(artifact_digests(row))
-
-    def has_manifest(row: Row) -> bool:
-        unused.discard(str(row.manifest_hash))
-        return row.manifest_hash in manifests
-
-    walk = ChainWalk(header.chat_id, resolve, has_manifest)
+    attachments = _Attachments()
+    walk = ChainWalk(header.chat_id, attachments.require_artifacts, attachments.has_manifest)
     for line in parsed:
         number = walk.last_number + 1
         try:
-            if isinstance(line, ArtifactLine):
-                artifacts.add(digest := sha256(line.text.encode()).hexdigest())
-                unused.add(digest)
+            if isinstance(line, RowLine):
+                damage = walk.step(_row_of(line, header))
+                if damage is not None:
+                    return walk.result(damage)
+            elif isinstance(line, ArtifactLine):
+                attachments.add_artifact(line.text)
             elif isinstance(line, ManifestLine):
-                manifests.add(digest := hash_of(line.text))
-                unused.add(digest)
-            elif isinstance(line, RowLine) and (damage := walk.step(_row_of(line, header))):
-                return walk.result(damage)
-            elif isinstance(line, HeaderLine) or (isinstance(line, ProofLine) and (unused or next(parsed, None))):
+                attachments.add_manifest(line.text)
+            elif isinstance(line, ProofLine) and _nothing_is_left_over(attachments, parsed):
+                return _check_proof(walk, header, line, keys)
+            else:  # The bundle has a second header, an unused attachment, or a line after its proof.
                 return walk.result(Damage(number, "inserted", "the bundle holds something that no row vouches for"))
-            elif isinstance(line, ProofLine):
-                return _proven(walk, header, line, keys)
         except (InvalidEventError, ValueError, RecursionError) as error:
             return walk.result(Damage(number, "altered", f"at row {number}: {error}"))
     return walk.result(Damage(walk.last_number + 1, "truncated", "the bundle ends without its proof"))
 
 
+class _Attachments:
+    """This keeps the hashes of the artifacts and manifests read so far, and notes which ones no row has used."""
+
+    def __init__(self) -> None:
+        self.unused: set[str] = set()
+        self._artifacts: set[str] = set()
+        self._manifests: set[str] = set()
+
+    def add_artifact(self, text: str) -> None:
+        digest = sha256(text.encode()).hexdigest()
+        self._artifacts.add(digest)
+        self.unused.add(digest)
+
+    def add_manifest(self, text: str) -> None:
+        manifest_hash = hash_of(text)
+        self._manifests.add(manifest_hash)
+        self.unused.add(manifest_hash)
+
+    def require_artifacts(self, row: Row) -> None:
+        """Mark the row's artifacts as used. Raises ArtifactError if one has not come."""
+        for digest in artifact_digests(row):
+            if digest not in self._artifacts:
+                raise ArtifactError(f"the artifact {digest} is missing or changed")
+            self.unused.discard(digest)
+
+    def has_manifest(self, row: Row) -> bool:
+        """Tell whether the row's manifest has come, and mark it as used."""
+        if row.manifest_hash not in self._manifests:
+            return False
+        self.unused.discard(row.manifest_hash)
+        return True
+
+
+def _nothing_is_left_over(attachments: _Attachments, remaining_lines: Iterator[Line]) -> bool:
+    """Tell whether the proof covers the whole bundle. It covers only the rows before it, and what they refer to."""
+    if attachments.unused:
+        return False
+    return next(remaining_lines, None) is None
+
+
 def _parse(lines: Iterable[bytes]) -> Iterator[Line]:
-    for number, line in enumerate(lines, 1):
+    """Parse the lines one by one, and skip blank ones."""
+    for number, line in enumerate(lines, start=1):
         try:
-            if text := line.decode("utf-8-sig").strip():
-                yield _decode(text)
+            text = line.decode("utf-8-sig").strip()
+            if text:
+                yield _decode_line(text)
         except (msgspec.MsgspecError, UnicodeError) as error:
             raise BundleError(f"line {number} is not part of a bundle: {error}") from None
 
 
 def _row_of(line: RowLine, header: HeaderLine) -> Row:
-    event = Event(header.tenant_id, header.chat_id, *msgspec.structs.astuple(line)[3:])
-    check_event(event)  # a NUL in a field would make the hash ambiguous
-    hashes = bytes.fromhex(line.prev_hash), bytes.fromhex(line.row_hash)
-    return Row.from_record(RowRecord(line.sequence_number, *hashes, event))
+    event = Event(
+        header.tenant_id,
+        header.chat_id,
+        line.id,
+        line.type,
+        line.created_at_us,
+        line.severity,
+        line.actor_type,
+        line.attributes,
+        line.payload,
+    )
+    check_event(event)  # A NUL in a field would make the hash ambiguous.
+    prev_hash = bytes.fromhex(line.prev_hash)
+    row_hash = bytes.fromhex(line.row_hash)
+    return Row.from_record(RowRecord(line.sequence_number, prev_hash, row_hash, event))
 
 
-def _proven(walk: ChainWalk, header: HeaderLine, proof: ProofLine, keys: PublicKeys) -> Verification:
+def _check_proof(walk: ChainWalk, header: HeaderLine, proof: ProofLine, keys: PublicKeys) -> Verification:
+    """Check that the row at which the walk has ended is a leaf of a checkpoint that a trusted key signed."""
     try:
         statement = proof.checkpoint.checked(keys)
     except CheckpointError as error:
         return walk.result(Damage(0, "checkpoint", f"the bundle's checkpoint: {error}"))
-    leaf = Leaf(header.tenant_id, header.chat_id, walk.last_number, walk.head_hash.hex(), 0, proof.salt)
+    leaf = Leaf(
+        tenant_id=header.tenant_id,
+        chat_id=header.chat_id,
+        sequence_number=walk.last_number,
+        row_hash=walk.head_hash.hex(),
+        offset=0,  # The offset is not hashed, so a bundle does not carry it.
+        salt=proof.salt,
+    )
     if root_from(leaf, proof.path) != statement.root:
         reason = f"row {walk.last_number} is not the head that was signed: rows are rewritten, added or removed"
         return walk.result(Damage(walk.last_number, "rewritten", reason))

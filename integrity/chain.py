@@ -1,13 +1,15 @@
-"""The hash that links each row to the one before it. `docs/hash.md` is its definition."""
+"""This module computes the hash that links each row to the one before it. `docs/hash.md` defines that hash."""
 
 from hashlib import sha256
 
 from turnlog.schemas.records.event import Event
 
 GENESIS_HASH = bytes(32)
+"""A chat's first row has these 32 zero bytes as its `prev_hash`."""
 
 
 def row_hash(prev_hash: bytes, sequence_number: int, event: Event) -> bytes:
+    """Return the SHA-256 of the row that has this event, at this number, after the row with the hash `prev_hash`."""
     # No stored text can hold a NUL, so it separates the fields without ambiguity.
     fields = (
         f"turnlog.row.v1\0{event.tenant_id}\0{event.chat_id}\0{sequence_number}\0{event.id}\0"
@@ -16,4 +18,5 @@ def row_hash(prev_hash: bytes, sequence_number: int, event: Event) -> bytes:
     if event.attributes:
         for name, value in sorted(event.attributes.items()):
             fields += f"{name}\0{value}\0"
-    return sha256(prev_hash + fields.encode() + sha256(event.payload_json.encode()).digest()).digest()
+    payload_hash = sha256(event.payload_json.encode()).digest()
+    return sha256(prev_hash + fields.encode() + payload_hash).digest()

@@ -1,7 +1,7 @@
-"""Following a chat's chain row by row, wherever the rows come from."""
+"""This module checks a chat's hash chain row by row, whether the rows come from Postgres or from a bundle."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from turnlog.integrity.chain import GENESIS_HASH, row_hash
@@ -22,10 +22,17 @@ DamageKind = Literal[
     "unconfirmed",
     "checkpoint",
 ]
+"""These are the kinds of damage that verification tells apart. `docs/integrity.md` explains each."""
 
 
 @dataclass(frozen=True)
 class Damage:
+    """Damage is the first fault that verification found in a chat.
+
+    `sequence_number` is the row at which it shows, or 0 if the fault lies outside the chain. `kind` is a word for
+    programs, such as "altered" or "missing", and `message` says the same for people.
+    """
+
     sequence_number: int
     kind: DamageKind
     message: str
@@ -33,30 +40,48 @@ class Damage:
 
 @dataclass(frozen=True)
 class Verification:
+    """A verification is the result of checking one chat. It is true if no damage was found.
+
+    A row is anchored once it, or a later row of its chat, is in a signed checkpoint. A chat can be intact and yet have
+    rows that are not anchored, so compare `anchored_rows` with `rows` where that matters.
+    """
+
     chat_id: str
     rows: int
-    """How many rows were found good, from the first on."""
+    """This many rows were found good, counted from the chat's first stored row."""
     head_hash: str
-    """Of the last good row, in hex."""
+    """This is the hash of the last good row, in hex."""
     damage: Damage | None
+    """This is the first fault that was found, or None if the chat is intact."""
     anchored_through: int = 0
-    """The last row that a signed checkpoint vouches for."""
+    """This is the number of the last row that a signed checkpoint vouches for, or 0 if there is none."""
     anchored_at: str | None = None
+    """This is when that checkpoint was signed, in ISO 8601."""
     awaited_rows: int = 0
-    """Anchored rows that the sink has not stored yet."""
+    """This many rows are anchored, but the sink has not stored them yet."""
     tombstone: dict[str, Any] | None = None
-    """If the chat begins with one: who removed how many rows, and when."""
+    """If the chat begins with a tombstone, this says who removed how many rows, why and when."""
     anchored_rows: int = 0
+    """This many of the good rows are anchored."""
 
     @property
     def ok(self) -> bool:
+        """Tell whether the chat is intact."""
         return self.damage is None
 
     def __bool__(self) -> bool:
+        """Tell whether the chat is intact, as `ok` does."""
         return self.ok
 
     def as_json(self) -> dict[str, Any]:
-        damage = self.damage and dict(zip(("sequenceNumber", "kind", "message"), astuple(self.damage), strict=True))
+        """Return the result as a JSON object whose keys are in camel case."""
+        damage = None
+        if self.damage is not None:
+            damage = {
+                "sequenceNumber": self.damage.sequence_number,
+                "kind": self.damage.kind,
+                "message": self.damage.message,
+            }
         return {
             "chatId": self.chat_id,
             "ok": self.ok,
@@ -71,52 +96,102 @@ class Verification:
 
 
 def describe_tombstone(row: Row) -> dict[str, Any]:
-    reason = "erased" if row.event_type == ERASED else "expired"
-    return {"reason": reason, "by": row.payload.get("by"), "rows": row.payload.get("rows"), "at": row.created_at}
+    """Return a JSON object that says whether the chat was erased or expired, by whom, when, and how many rows went."""
+    return {
+        "reason": "erased" if row.event_type == ERASED else "expired",
+        "by": row.payload.get("by"),
+        "rows": row.payload.get("rows"),
+        "at": row.created_at,
+    }
 
 
 class ChainWalk:
+    """A walk takes one chat's rows in order, and checks each against the one before it.
+
+    Call `step` for each row until it returns damage, and then call `result`. Meanwhile `rows` counts the good rows,
+    `last_number` and `head_hash` describe the last of them, and `tombstone` is the first if it is a tombstone.
+    """
+
     def __init__(self, chat_id: str, resolve: Callable[[Row], object], has_manifest: Callable[[Row], bool]) -> None:
-        self.chat_id, self._resolve, self._has_manifest = chat_id, resolve, has_manifest
-        self.rows, self.last_number, self.head_hash = 0, 0, GENESIS_HASH
+        """Start before the chat's first row.
+
+        `resolve` must raise ArtifactError if an artifact of the row is missing or changed. `has_manifest` must tell
+        whether the row's manifest exists; it is asked once for each manifest.
+        """
+        self.chat_id = chat_id
+        self.rows = 0
+        self.last_number = 0
+        self.head_hash = GENESIS_HASH
         self.tombstone: Row | None = None
-        self._manifests: set[str | None] = {None}
+        self._resolve = resolve
+        self._has_manifest = has_manifest
+        # None is in the set from the start, because a row without a manifest has none to find.
+        self._found_manifests: set[str | None] = {None}
 
     def step(self, row: Row) -> Damage | None:
-        """Moves on to the row, unless it is damaged."""
-        number, prev_hash = self.last_number + 1, self.head_hash
-        if begins_anew := not self.rows and row.event_type in TOMBSTONES:
-            number, prev_hash = row.sequence_number, row.prev_hash
+        """Check the next row and move on to it. If the row is damaged, return the damage and stay before it."""
+        is_opening_tombstone = self.rows == 0 and row.event_type in TOMBSTONES
+        if is_opening_tombstone:
+            # The rows before it are gone, so the chain starts from what the tombstone itself says.
+            number = row.sequence_number
+            prev_hash = row.prev_hash
+        else:
+            number = self.last_number + 1
+            prev_hash = self.head_hash
+
         if row.sequence_number != number:
             return Damage(number, "missing", f"row {number} is missing; the next one stored is {row.sequence_number}")
         if row.prev_hash != prev_hash:
             return Damage(number, "unlinked", f"the prev_hash of row {number} is not the hash of the row before it")
         try:
-            intact = row.row_hash == row_hash(prev_hash, number, row.to_event())
-        except InvalidEventError:
-            intact = False
-        if not intact:
+            is_intact = row.row_hash == row_hash(prev_hash, number, row.to_event())
+        except InvalidEventError:  # The row has a duration that no event can have.
+            is_intact = False
+        if not is_intact:
             return Damage(number, "altered", f"row {number} does not match its hash")
-        if (row.offloaded or row.manifest_hash not in self._manifests) and (damage := self._broken_reference(row)):
-            return damage
-        self.rows, self.last_number, self.head_hash = self.rows + 1, number, row.row_hash
-        if begins_anew:
+        if row.offloaded or row.manifest_hash not in self._found_manifests:
+            damage = self._broken_reference(row)
+            if damage is not None:
+                return damage
+
+        self.rows += 1
+        self.last_number = number
+        self.head_hash = row.row_hash
+        if is_opening_tombstone:
             self.tombstone = row
         return None
 
+    def result(
+        self,
+        damage: Damage | None,
+        *,
+        anchored_through: int = 0,
+        anchored_at: str | None = None,
+        awaited_rows: int = 0,
+    ) -> Verification:
+        """Sum up the walk, together with what the caller has learned from checkpoints."""
+        removed_rows = self.last_number - self.rows
+        return Verification(
+            chat_id=self.chat_id,
+            rows=self.rows,
+            head_hash=self.head_hash.hex(),
+            damage=damage,
+            anchored_through=anchored_through,
+            anchored_at=anchored_at,
+            awaited_rows=awaited_rows,
+            tombstone=describe_tombstone(self.tombstone) if self.tombstone else None,
+            anchored_rows=max(anchored_through - removed_rows, 0),
+        )
+
     def _broken_reference(self, row: Row) -> Damage | None:
+        """Return the damage if an artifact or the manifest to which the row refers is missing or changed."""
         number = row.sequence_number
         try:
             self._resolve(row)
         except ArtifactError as error:
             return Damage(number, "artifact", f"row {number}: {error}")
-        if row.manifest_hash not in self._manifests and not self._has_manifest(row):
+        if row.manifest_hash not in self._found_manifests and not self._has_manifest(row):
             reason = f"the manifest_hash of row {number}, {row.manifest_hash}, resolves to nothing"
             return Damage(number, "manifest", reason)
-        self._manifests.add(row.manifest_hash)
+        self._found_manifests.add(row.manifest_hash)
         return None
-
-    def result(self, damage: Damage | None, **anchoring: Any) -> Verification:
-        tombstone = describe_tombstone(self.tombstone) if self.tombstone else None
-        anchoring["anchored_rows"] = max(anchoring.get("anchored_through", 0) - (self.last_number - self.rows), 0)
-        return Verification(self.chat_id, self.rows, self.head_hash.hex(), damage, tombstone=tombstone, **anchoring)

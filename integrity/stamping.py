@@ -1,4 +1,8 @@
-"""Stamping, as a pure function of the chats' heads, the events already known and a batch."""
+"""Stamping turns events into rows: it drops resends, numbers the other events and links them into their chats' chains.
+
+It is a pure function of the chats' heads, the events already known and a batch. The stamper and the in-memory log
+both call it, and do the reading and writing around it.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
@@ -12,56 +16,127 @@ from turnlog.schemas.records.row import RowRecord
 
 
 class Head(msgspec.Struct, frozen=True, gc=False):
-    """A chat's last row, and the greatest id of all its rows."""
+    """A head holds what stamping must know about a chat to add its next row. `Head()` stands for an empty chat."""
 
     sequence_number: int = 0
+    """This is the number of the chat's last row."""
     row_hash: bytes = GENESIS_HASH
+    """This is the hash of the chat's last row, to which the next row links."""
     greatest_id: str = ""
+    """No row of the chat has a greater id, so an event with a greater one is new and needs no look-up."""
     is_closed: bool = False
+    """A closed chat has been erased, and takes no more events."""
 
 
 Verdict = RowRecord | Literal["duplicate", "conflict", "closed", "void"]
-"""A void request to remove a chat changes nothing."""
+"""A verdict is the row that an event became, or the reason why it became none.
+
+- "duplicate": the chat already has an event with this id, type and payload.
+- "conflict": the chat already has an event with this id, but with another type or payload.
+- "closed": the chat has been erased.
+- "void": the event is a request to remove the chat, and the request no longer applies.
+"""
 
 
 class Stamping(NamedTuple):
+    """A stamping is the result of `stamp`: what became of each event, and what the next batch must know."""
+
     verdicts: list[Verdict]
-    """One for each event, in order."""
+    """There is one verdict for each event, in the order of the events."""
     heads: dict[Chat, Head]
-    """Of the chats that gained rows."""
+    """These are the new heads of the chats that gained rows."""
     added: dict[EventKey, Event]
-
-
-def closes(event: Event) -> bool:
-    return event.event_type == ERASED and event.chat_id != NO_CHAT
+    """These are the events that became rows. A removal request appears as its tombstone."""
 
 
 def stamp(heads: Mapping[Chat, Head], known: Mapping[EventKey, Event], events: Iterable[Event]) -> Stamping:
-    """`heads` must cover the events' chats, and `known` every earlier event that has one of their ids."""
-    verdicts, moved, added = stamping = Stamping([], {}, {})
+    """Decide what becomes of each event of a batch, in order.
+
+    `heads` must have the head of every chat in the batch. `known` must have every earlier event whose key comes again
+    in the batch. Neither is updated here, so a caller that fails to store the result can simply drop it.
+
+    Only an event that becomes a row uses up a sequence number, so a chat's numbers have no gaps.
+    Raises InvalidEventError if a removal request has a payload that `RemovalRequest.parse` refuses.
+    """
+    verdicts: list[Verdict] = []
+    new_heads: dict[Chat, Head] = {}
+    added: dict[EventKey, Event] = {}
+
+    # This loop runs for every event, so the look-ups are written out, and `Head` is built by position.
     for event in events:
-        key = event.tenant_id, event.chat_id, event.id
-        chat = key[:2]
-        head = moved.get(chat) or heads[chat]
-        earlier = known.get(key) or added.get(key)
+        chat = (event.tenant_id, event.chat_id)
+        head = new_heads.get(chat)
+        if head is None:
+            head = heads[chat]
+
+        key = (event.tenant_id, event.chat_id, event.id)
+        earlier = known.get(key)
+        if earlier is None:
+            earlier = added.get(key)
+
+        is_closed = False
         if event.event_type in TOMBSTONES:
             request = RemovalRequest.parse(event.payload_json)
-            if earlier or head.is_closed or request.only_if_last not in (None, head.sequence_number):
+            if _is_void(request, head, earlier):
                 verdicts.append("void")
                 continue
-            event = msgspec.structs.replace(event, payload_json=request.tombstone_json(head.sequence_number))
-        elif head.is_closed or earlier:
-            verdicts.append(
-                "closed" if head.is_closed else "duplicate" if earlier and is_resend(event, earlier) else "conflict"
-            )
+            event = _as_tombstone(event, request, head)
+            is_closed = closes(event)
+        elif head.is_closed:
+            verdicts.append("closed")
             continue
-        if event.chat_id == NO_CHAT:
-            row = RowRecord(0, b"", b"", event)
-        else:
-            number = head.sequence_number + 1
-            row = RowRecord(number, head.row_hash, row_hash(head.row_hash, number, event), event)
+        elif earlier is not None:
+            verdicts.append(_verdict_on_repeated_id(event, earlier))
+            continue
+
+        row = _row_after(head, event)
         greatest_id = event.id if event.id > head.greatest_id else head.greatest_id
-        moved[chat] = Head(row.sequence_number, row.row_hash, greatest_id, closes(event))
+        new_heads[chat] = Head(row.sequence_number, row.row_hash, greatest_id, is_closed)
         added[key] = event
         verdicts.append(row)
-    return stamping
+
+    return Stamping(verdicts, new_heads, added)
+
+
+def closes(event: Event) -> bool:
+    """Tell whether the event closes its chat for good.
+
+    Only an erasure does. A tenant whose events without a chat were erased can go on writing such events.
+    """
+    return event.event_type == ERASED and event.chat_id != NO_CHAT
+
+
+def _is_void(request: RemovalRequest, head: Head, earlier: Event | None) -> bool:
+    """Tell whether a request to remove a chat no longer applies."""
+    if earlier is not None:  # The request is a resend, or its id is taken.
+        return True
+    if head.is_closed:  # Nothing is left to remove.
+        return True
+    if request.only_if_last is None:  # The request is unconditional.
+        return False
+    # A chat that has gained a row since it was found idle must not expire.
+    return request.only_if_last != head.sequence_number
+
+
+def _as_tombstone(event: Event, request: RemovalRequest, head: Head) -> Event:
+    """Replace a request's payload with its tombstone's, which says who removed how many rows."""
+    payload_json = request.tombstone_json(head.sequence_number)
+    return msgspec.structs.replace(event, payload_json=payload_json)
+
+
+def _verdict_on_repeated_id(event: Event, earlier: Event) -> Verdict:
+    """Tell a harmless resend from a different event that has the same id."""
+    if is_resend(event, earlier):
+        return "duplicate"
+    return "conflict"
+
+
+def _row_after(head: Head, event: Event) -> RowRecord:
+    """Make the row that follows the head: it has the next number, and links to the head's hash."""
+    if event.chat_id == NO_CHAT:
+        # An event without a chat is in no chain, so it has neither a number nor hashes.
+        return RowRecord(0, b"", b"", event)
+    sequence_number = head.sequence_number + 1
+    prev_hash = head.row_hash
+    own_hash = row_hash(prev_hash, sequence_number, event)
+    return RowRecord(sequence_number, prev_hash, own_hash, event)
