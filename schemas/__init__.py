@@ -1,4 +1,4 @@
-"""Every format: events, rows, their encodings, the hash and the limits."""
+"""This package defines what the log holds: events, rows, their encodings, their vocabulary and their limits."""
 
 from turnlog.schemas.errors import InvalidEventError, TurnlogError
 from turnlog.schemas.records.event import Event

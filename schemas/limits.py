@@ -1,18 +1,34 @@
-MIB = 1024 * 1024
+"""This module sets the limits on the size and the depth of what the log holds."""
 
-# Tenant, session, event and chat ids share one index entry, and Postgres allows it 2,704 bytes.
+KIB = 1024
+MIB = 1024 * KIB
+
 MAX_ID_BYTES = 512
-# jq 1.6 gives up at 128 nested objects, and a payload is printed inside a few more.
+"""This limits an id, a type or an attribute.
+
+The tenant, session, event and chat ids share one index entry, for which Postgres allows 2,704 bytes.
+"""
+
 MAX_NESTING = 100
+"""This limits a payload's depth. jq 1.6 gives up at 128 nested objects, and a payload is printed inside a few more."""
+
 MAX_PAYLOAD_BYTES = 4 * MIB
-# With an artifact store, the writer moves large values out of payloads above this size.
-OFFLOAD_ABOVE_BYTES = 256 * 1024
-# 64 MiB of content, with room for the fields around it and for escapes.
+"""This limits a payload as it travels through Kafka, which is after any offloading."""
+
+OFFLOAD_ABOVE_BYTES = 256 * KIB
+"""With an artifact store, the writer moves large values out of payloads above this size."""
+
 MAX_OFFLOADED_PAYLOAD_BYTES = 96 * MIB
-MAX_OFFLOADED_NOTE_BYTES = 16 * 1024
-# The largest payload with every id at its limit.
-MAX_EVENT_BYTES = MAX_PAYLOAD_BYTES + 64 * 1024
-# Live state beyond this is not kept, but folded on read.
+"""This limits a payload before offloading. It allows 64 MiB of content, with room for other fields and for escapes."""
+
+MAX_OFFLOADED_NOTE_BYTES = 16 * KIB
+"""This limits the `offloaded` attribute, which lists the places of a payload's references."""
+
+MAX_EVENT_BYTES = MAX_PAYLOAD_BYTES + 64 * KIB
+"""This limits an event's record. It has room for the largest payload with every id at its limit."""
+
 MAX_STATE_BYTES = 1 * MIB
-# What the topics accept: the largest event with its stamp or its reason, and Kafka's framing.
+"""An entity whose state is larger than this is not kept live, but folded from its rows on each read."""
+
 MAX_RECORD_BYTES = 5 * MIB
+"""The topics accept records of this size: the largest event as a row or a dead letter, with Kafka's framing."""

@@ -1,16 +1,23 @@
-"""The payloads of workflow and harness events.
+"""This module types the payloads of a run's events. `PAYLOAD_TYPES` says which event type has which payload.
 
-They are for type checkers. The log does not require their fields, and keeps any others.
+*Workflow* events, such as `RunStarted`, mark a run's progress through its steps. *Harness* events, such as
+`harness.model.called`, record the calls made in a *harness session*: one stretch of work by one role, such as one
+attempt of a step. A harness session has nothing to do with a row's `session_id`, which groups a user's chats.
+
+The types are for type checkers. The log does not require their fields, and keeps any others.
 """
 
 from typing import Any, Literal, Required, TypedDict
 
 Role = Literal["planner", "orchestrator", "worker.ai-generate", "worker.code-run", "worker.tool-call", "fixer"]
+"""A role says who works in a harness session. The workers run steps."""
 TaskKind = Literal["plan", "orchestrate", "execute_step", "fix_step"]
+"""A task kind says what a harness session is for."""
 StepKind = Literal["ai.generate", "code.run", "tool.call", "decision"]
+"""A step kind says what a step does: it asks a model, runs code, calls a tool or decides."""
 
 MODEL_RESPONDED = "harness.model.responded"
-# Also the predicate of an index, in migration 0005.
+"""Only events of this type count towards cost."""
 STATUS_AFTER = {
     "RunStarted": "running",
     "RunRetried": "running",
@@ -18,10 +25,14 @@ STATUS_AFTER = {
     "RunCompleted": "completed",
     "RunFailed": "failed",
 }
+"""This gives a run's status after each event type that sets it. An index in migration 0005 lists the same types."""
 
 
 class Usage(TypedDict, total=False):
-    """Tokens only. Cached and cache-write tokens are part of the input, and reasoning tokens of the output."""
+    """Usage counts the tokens of a model call or a harness session. It holds no price, since reports work that out.
+
+    Cached and cache-write tokens are part of the input, and reasoning tokens are part of the output.
+    """
 
     inputTokens: Required[int]
     outputTokens: Required[int]
@@ -31,34 +42,46 @@ class Usage(TypedDict, total=False):
 
 
 class Error(TypedDict, total=False):
+    """An error says why something failed: `message` for people, and `causeCode` for programs."""
+
     message: Required[str]
     causeCode: Required[str]
     stack: str
 
 
 class Model(TypedDict):
+    """This names the model that answered. Its price is looked up by these two fields."""
+
     provider: str
     modelId: str
 
 
 class RequestedToolCall(TypedDict):
+    """This is a tool call that a model asks for in its response."""
+
     toolName: str
     callId: str
     args: Any
 
 
 class ModelResponse(TypedDict, total=False):
+    """This is what a model call returns: its text, the tool calls that it asks for, and its usage."""
+
     text: str | None
     toolCalls: list[RequestedToolCall]
     usage: Required[Usage]
 
 
 class OfferedTool(TypedDict):
+    """This names a tool that a model may call, with the hash of the tool's definition."""
+
     toolName: str
     schemaHash: str
 
 
 class ModelRequest(TypedDict, total=False):
+    """This is what a model is sent: the system prompt, the messages and the tools on offer."""
+
     model: Required[str]
     system: Any
     messages: Required[list[Any]]
@@ -66,17 +89,25 @@ class ModelRequest(TypedDict, total=False):
 
 
 class Task(TypedDict):
+    """A task says what a harness session was started to do."""
+
     kind: TaskKind
 
 
 class Supervision(TypedDict, total=False):
+    """This is what a supervisor decided at the end of one cycle of an outer loop."""
+
     kind: Required[str]
     finalOutput: Any
     promptNote: str
 
 
 class InSession(TypedDict, total=False):
-    """What the recorder adds, so that a resume can match a call with its result."""
+    """The recorder adds these fields, so that a resume can match a call with its result.
+
+    `stepPath` is the dotted path of the step, and `sessionId` names the harness session in which the call was made.
+    `callKey` is the same whenever the same call is made.
+    """
 
     stepPath: str
     sessionId: str
@@ -84,6 +115,8 @@ class InSession(TypedDict, total=False):
 
 
 class SessionStarted(InSession, total=False):
+    """`harness.session.started` opens a harness session. A resume compares its manifest with the current one."""
+
     runId: Required[str]
     role: Required[Role]
     task: Required[Task]
@@ -94,6 +127,8 @@ class SessionStarted(InSession, total=False):
 
 
 class SessionCompleted(InSession, total=False):
+    """`harness.session.completed` ends a harness session, and sums the usage of its own model calls."""
+
     runId: Required[str]
     output: Any
     usage: Required[Usage]
@@ -101,12 +136,16 @@ class SessionCompleted(InSession, total=False):
 
 
 class SessionFailed(InSession, total=False):
+    """`harness.session.failed` ends a harness session with an error."""
+
     runId: Required[str]
     error: Required[Error]
     callId: str
 
 
 class ModelCalled(InSession, total=False):
+    """`harness.model.called` precedes a model call. `turn` counts the harness session's model calls from 1."""
+
     turn: Required[int]
     promptHash: Required[str]
     request: Required[ModelRequest]
@@ -114,6 +153,8 @@ class ModelCalled(InSession, total=False):
 
 
 class ModelResponded(InSession):
+    """`harness.model.responded` holds a model's response, which a resume hands back and a report prices."""
+
     turn: int
     callId: str
     model: Model
@@ -121,6 +162,8 @@ class ModelResponded(InSession):
 
 
 class ToolCallStarted(InSession, total=False):
+    """`harness.tool_call.started` precedes a tool call. It has a `turn` if a model asked for the call."""
+
     turn: int
     callId: Required[str]
     caller: Required[Literal["model", "code"]]
@@ -129,28 +172,38 @@ class ToolCallStarted(InSession, total=False):
 
 
 class ToolCallSucceeded(InSession):
+    """`harness.tool_call.succeeded` holds the result of the tool call that has the same `callId`."""
+
     callId: str
     result: Any
     durationMs: float
 
 
 class ToolCallFailed(InSession):
+    """`harness.tool_call.failed` holds the error of the tool call that has the same `callId`."""
+
     callId: str
     error: Error
     durationMs: float
 
 
 class ExecuteStepStarted(InSession):
+    """`harness.execute_step.started` says that a worker begins the body of a step."""
+
     stepKind: StepKind
     inputHash: str
 
 
 class ExecuteStepSucceeded(InSession):
+    """`harness.execute_step.succeeded` says that the body of a step has returned."""
+
     outputHash: str
     durationMs: float
 
 
 class OrchestrationRequested(TypedDict, total=False):
+    """`OrchestrationRequested` records the hashes of what an orchestrator was asked to do, and with what."""
+
     requestHash: str
     inputHash: str
     workflowDefinitionHash: str
@@ -159,7 +212,7 @@ class OrchestrationRequested(TypedDict, total=False):
 
 
 class Planning(TypedDict, total=False):
-    """The planner's events, up to the registration of a workflow version."""
+    """The planner's events share this payload, from `PlannerStarted` up to `WorkflowVersionRegistered`."""
 
     attempt: int
     workflow: Any
@@ -168,6 +221,8 @@ class Planning(TypedDict, total=False):
 
 
 class RunStarted(TypedDict, total=False):
+    """`RunStarted` opens a run. It has a `parentRunId` if the run is a sub-run of another."""
+
     runId: str
     workflowVersionId: str
     parentRunId: str
@@ -177,19 +232,27 @@ class RunStarted(TypedDict, total=False):
 
 
 class RunCompleted(TypedDict, total=False):
+    """`RunCompleted` ends a run with its output, or with a reference to it."""
+
     output: Any
     outputRef: str
 
 
 class RunFailed(TypedDict, total=False):
+    """`RunFailed` ends a run with an error. The run can still be retried."""
+
     error: Error
 
 
 class StepScheduled(InSession, total=False):
+    """`StepScheduled` announces a step before its first attempt."""
+
     stepKind: StepKind
 
 
 class StepAttemptStarted(InSession, total=False):
+    """`StepAttemptStarted` opens an attempt of a step. `attemptSessionId` names the attempt's own harness session."""
+
     attempt: int
     attemptSessionId: str
     input: Any
@@ -197,6 +260,8 @@ class StepAttemptStarted(InSession, total=False):
 
 
 class StepCompleted(InSession, total=False):
+    """`StepCompleted` ends a step with its output, which a resume hands back without running the step again."""
+
     attempt: int
     output: Any
     outputRef: str
@@ -204,11 +269,15 @@ class StepCompleted(InSession, total=False):
 
 
 class StepFailed(InSession, total=False):
+    """`StepFailed` ends one attempt of a step with an error. Another attempt may follow."""
+
     attempt: int
     error: Error
 
 
 class ParallelGroup(TypedDict, total=False):
+    """The `ParallelGroup*` events share this payload. They open and end a group of branches that run side by side."""
+
     groupId: str
     stepPath: str
     output: Any
@@ -216,10 +285,14 @@ class ParallelGroup(TypedDict, total=False):
 
 
 class ParallelBranch(ParallelGroup, total=False):
+    """The `ParallelBranch*` events share this payload. They schedule and end one branch of a parallel group."""
+
     branchId: str
 
 
 class OuterLoopCycleCompleted(TypedDict):
+    """`OuterLoopCycleCompleted` ends one cycle of a run that repeats under a supervisor, with its decision."""
+
     outerLoopId: str
     cycleNumber: int
     supervise: Supervision
@@ -257,11 +330,20 @@ PAYLOAD_TYPES: dict[str, Any] = {
     "harness.execute_step.started": ExecuteStepStarted,
     "harness.execute_step.succeeded": ExecuteStepSucceeded,
 }
+"""This gives the type of the payload for each workflow and harness event type."""
 
 
 def records_a_cost(event_type: str, payload: dict[str, Any]) -> bool:
+    """Tell whether a run's event has a price in its usage, or in that of its response.
+
+    The log refuses such an event, because a recorded price could never be corrected.
+    """
     if event_type not in PAYLOAD_TYPES and not event_type.startswith("harness."):
         return False
-    holders = (payload, payload.get("response"))
-    usages = [holder.get("usage") for holder in holders if isinstance(holder, dict)]
-    return any(isinstance(usage, dict) and ("costUsd" in usage or "cost_usd" in usage) for usage in usages)
+    for holder in (payload, payload.get("response")):
+        if not isinstance(holder, dict):
+            continue
+        usage = holder.get("usage")
+        if isinstance(usage, dict) and ("costUsd" in usage or "cost_usd" in usage):
+            return True
+    return False

@@ -1,7 +1,7 @@
-"""What the importer of OpenTelemetry traces writes, and the folds rely on."""
+"""These names are shared by the importer of OpenTelemetry traces and the folds that read what it writes."""
 
 SPAN = "otel.span"
-"""Every span is kept as one such event. Its `role` is "model", "tool" or null."""
+"""Every span is kept as one event of this type. Its payload's `role` is "model", "tool" or null."""
 
 SPAN_MESSAGE_PREFIX = "otel-"
-"""Of message ids that come from the conversation's content, and so are equal in every trace that repeats it."""
+"""A message id with this prefix comes from the conversation's content, so every trace that repeats it has that id."""

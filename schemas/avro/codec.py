@@ -1,4 +1,8 @@
-"""Records in Avro's single-object encoding: a marker, the schema's fingerprint, then the fields."""
+"""The codecs here read and write Kafka's records in Avro's single-object encoding.
+
+A record begins with a header, which is a two-byte marker and the eight-byte fingerprint of its schema. The fields
+follow. There is one codec for each kind of record: `EVENTS`, `ROWS`, `DEAD_LETTERS` and `ENTITIES`.
+"""
 
 import json
 from importlib.resources import files
@@ -18,46 +22,70 @@ from turnlog.schemas.records.event import Event
 from turnlog.schemas.records.row import RowRecord
 
 _MARKER = b"\xc3\x01"
-HEADER_BYTES = 10
+_FINGERPRINT_BYTES = 8
+HEADER_BYTES = len(_MARKER) + _FINGERPRINT_BYTES
+"""A record's fields begin after this many bytes."""
 
 T = TypeVar("T", bound=msgspec.Struct)
+"""This stands for the struct that a codec reads and writes."""
 
 
 def load_schema(name: str) -> dict[str, Any]:
-    """A schema of the `avro` folder, such as "row.v1", with the event written out where it is named."""
-    schema: dict[str, Any] = json.loads((files(__package__) / f"{name}.avsc").read_bytes())
+    """Load a schema of this folder, such as "row.v1". Where it names the event's schema, that is written out."""
+    file = files(__package__) / f"{name}.avsc"
+    schema: dict[str, Any] = json.loads(file.read_bytes())
     for field in schema["fields"]:
         if field["type"] == "turnlog.Event":
             field["type"] = load_schema("event.v1")
     return schema
 
 
-def _header(canonical: str) -> bytes:
-    return _MARKER + bytes.fromhex(fingerprint(canonical, "CRC-64-AVRO"))
-
-
 def header_of_schema(text: str) -> bytes | None:
+    """Return the header of the records that have this schema, or None if the JSON text is not an Avro schema."""
     try:
-        return _header(to_parsing_canonical_form(json.loads(text)))
+        canonical_form = to_parsing_canonical_form(json.loads(text))
+        return _header(canonical_form)
     except (ValueError, SchemaParseException):
         return None
 
 
+def _header(canonical_form: str) -> bytes:
+    return _MARKER + bytes.fromhex(fingerprint(canonical_form, "CRC-64-AVRO"))
+
+
+def _fingerprint_in(record: bytes) -> str:
+    return record[len(_MARKER) : HEADER_BYTES].hex()
+
+
 class Codec(Generic[T]):
+    """A codec turns one kind of struct into records of one schema, and back.
+
+    `name` is the schema's name, such as "entity.v1", and each of its records begins with `header`.
+    """
+
     def __init__(self, name: str, struct: type[T]) -> None:
+        """Load the schema with this name. The struct must have the same fields."""
         # The canonical form has no logical types, so times stay integers.
-        canonical = to_parsing_canonical_form(load_schema(name))
-        self._schema = parse_schema(json.loads(canonical))
-        self.name, self._struct, self.header = name, struct, _header(canonical)
+        canonical_form = to_parsing_canonical_form(load_schema(name))
+        self.name = name
+        self.header = _header(canonical_form)
+        self._schema = parse_schema(json.loads(canonical_form))
+        self._struct = struct
 
     def encode(self, value: T) -> bytes:
+        """Return the value as a record, header included."""
         stream = BytesIO()
         schemaless_writer(stream, self._schema, msgspec.structs.asdict(value))
         return self.header + stream.getvalue()
 
     def decode(self, record: bytes) -> T:
+        """Return the value that a record holds.
+
+        Raises InvalidEventError with the code `unknown_schema` if the header names another schema, and with the code
+        `malformed` if the record cannot be read for any other reason.
+        """
         if not record.startswith(self.header):
-            raise self._foreign(record)
+            raise self._wrong_header(record)
         try:
             return self._read(record, HEADER_BYTES)
         except (EOFError, LookupError, OverflowError, ValueError) as error:
@@ -65,6 +93,7 @@ class Codec(Generic[T]):
             raise InvalidEventError(f"the record is not a valid {self.name} ({cause})", "malformed") from None
 
     def _read(self, record: bytes, at: int) -> T:
+        """Read the fields, which begin at `at` and must end where the record does."""
         stream = BytesIO(record)
         stream.seek(at)
         fields: Any = schemaless_reader(stream, self._schema)
@@ -72,14 +101,18 @@ class Codec(Generic[T]):
             raise ValueError("the record goes on after its last field")
         return self._struct(**fields)
 
-    def _foreign(self, record: bytes) -> InvalidEventError:
+    def _wrong_header(self, record: bytes) -> InvalidEventError:
         if len(record) < HEADER_BYTES or not record.startswith(_MARKER):
             return InvalidEventError("the record is not in Avro's single-object encoding", "malformed")
-        found, expected = record[2:HEADER_BYTES].hex(), self.header[2:].hex()
+        found = _fingerprint_in(record)
+        expected = _fingerprint_in(self.header)
         return InvalidEventError(f"unknown schema {found}; {self.name} is {expected}", "unknown_schema")
 
 
 class _EventCodec(Codec[Event]):
+    """This codec uses `event_codec` in place of fastavro, for speed."""
+
+    # A method that called `read_event` would cost one more call for each event.
     _read = staticmethod(read_event)
 
     def encode(self, value: Event) -> bytes:
@@ -87,34 +120,53 @@ class _EventCodec(Codec[Event]):
 
 
 class _RowCodec(Codec[RowRecord]):
+    """This codec uses `event_codec` in place of fastavro, for speed."""
+
     def _read(self, record: bytes, at: int) -> RowRecord:
-        number, at = read_long(record, at)
+        sequence_number, at = read_long(record, at)
         prev_hash, at = read_bytes(record, at)
         row_hash, at = read_bytes(record, at)
-        return RowRecord(number, prev_hash, row_hash, read_event(record, at))
+        event = read_event(record, at)
+        return RowRecord(sequence_number, prev_hash, row_hash, event)
 
     def encode(self, value: RowRecord) -> bytes:
         return encode_row(value, EVENTS.encode(value.event))
 
 
 EVENTS = _EventCodec("event.v1", Event)
+"""This is the codec of the events topic."""
 ROWS = _RowCodec("row.v1", RowRecord)
+"""This is the codec of the stamped topic."""
 DEAD_LETTERS = Codec("dead_letter.v1", DeadLetter)
+"""This is the codec of the dead-letter topic."""
 ENTITIES = Codec("entity.v1", EntityRecord)
+"""This is the codec of every projection's topic."""
+
+_SCHEMA_NAMES_BY_HEADER = {codec.header: codec.name for codec in (EVENTS, ROWS, DEAD_LETTERS, ENTITIES)}
 
 
 def schema_with_header(header: bytes) -> dict[str, Any]:
-    return load_schema({each.header: each.name for each in (EVENTS, ROWS, DEAD_LETTERS, ENTITIES)}[header])
+    """Return the schema of the records that begin with this header. Raises KeyError if no codec here has it."""
+    return load_schema(_SCHEMA_NAMES_BY_HEADER[header])
 
 
 def decode_untrusted_event(record: bytes) -> Event:
+    """Decode a record of the events topic, to which any Kafka client may have written.
+
+    Raises InvalidEventError if the record is too large or cannot be read. The fields still need `check_event`.
+    """
     if len(record) > MAX_EVENT_BYTES:
         raise InvalidEventError(f"the record has {len(record):,} bytes; the limit is {MAX_EVENT_BYTES:,}", "too_large")
     return EVENTS.decode(record)
 
 
 def encode_row(row: RowRecord, event_record: bytes) -> bytes:
-    """An Avro record is its fields in a row, so the event's bytes follow the stamp as they are."""
-    size = write_long(len(row.row_hash))
-    number, event = write_long(row.sequence_number), event_record[HEADER_BYTES:]
-    return b"".join((ROWS.header, number, size, row.prev_hash, size, row.row_hash, event))
+    """Return a row as a record, given the record of its event.
+
+    Avro writes a record's fields one after another, so the event's bytes follow the number and the hashes as they are,
+    and need not be encoded again.
+    """
+    sequence_number = write_long(row.sequence_number)
+    hash_length = write_long(len(row.row_hash))  # Both hashes have the same length.
+    event_fields = event_record[HEADER_BYTES:]
+    return b"".join((ROWS.header, sequence_number, hash_length, row.prev_hash, hash_length, row.row_hash, event_fields))

@@ -1,1 +1,1 @@
-"""Payloads: their JSON text, their offloaded values, and manifests."""
+"""This package handles payloads: their JSON text, their offloaded values, manifests and mime types."""

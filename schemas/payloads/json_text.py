@@ -1,28 +1,45 @@
-"""Payloads as JSON text. msgspec does the work; `json` takes the lone surrogates that msgspec refuses."""
+"""This module writes, parses and checks the JSON text of payloads.
+
+A payload becomes text once, when its event is written. From then on that text is stored and hashed byte for byte.
+"""
 
 import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence, Set, ValuesView
 from pathlib import PurePath
-from typing import Any, NoReturn
+from typing import Any
 
 import msgspec
 
 from turnlog.schemas.errors import InvalidEventError
 from turnlog.schemas.limits import MAX_NESTING, MAX_PAYLOAD_BYTES
+from turnlog.schemas.workarounds.msgspec_strict_json import from_json_leniently, to_json_by_parts
+
+_MAX_BYTES_PER_CHARACTER = 4
+
+# Escaped backslashes and whole surrogate pairs are matched too, so that the scan stays in step with the escapes.
+_ESCAPES = re.compile(
+    r"""
+    \\\\                                    # an escaped backslash
+    | \\ud[89ab]..\\ud[c-f]..               # a surrogate pair
+    | (?P<refused>\\u0000 | \\ud[89a-f]..)  # a NUL or a lone surrogate
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 def _plain(value: Any) -> Any:
-    """What to write in place of a value that JSON and msgspec have no form for."""
+    """Return what to write in place of a value that msgspec has no JSON form for."""
     if value is None or isinstance(value, bool):
-        raise TypeError("as a key, this needs _to_json_by_parts")
-    if hasattr(value, "model_dump"):
+        # msgspec asks about these only when they are keys. The error makes `to_json` write the object by parts.
+        raise TypeError("as a key, this needs to_json_by_parts")
+    if hasattr(value, "model_dump"):  # pydantic
         return value.model_dump()
     if hasattr(value, "tolist"):  # numpy, torch and array
         return value.tolist()
     if isinstance(value, str):
-        return str.__str__(value)
+        return str.__str__(value)  # A subclass's own `__str__` may say something other than its text.
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float):
@@ -46,85 +63,89 @@ _decode = msgspec.json.Decoder().decode
 
 
 def to_json(value: object) -> str:
-    """Compact JSON. NaN and the infinities become null, as JSON has no word for them."""
+    """Return the value as compact JSON. NaN and the infinities become null, as JSON has no word for them.
+
+    Raises InvalidEventError for an object that has no JSON form.
+    """
     try:
         return _encode(value).decode()
     except (UnicodeEncodeError, TypeError):
-        return _to_json_by_parts(value)
-
-
-def _to_json_by_parts(value: Any) -> str:
-    """For lone surrogates, and for keys such as None and True."""
-    if isinstance(value, str):
-        return json.dumps(value)
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_key_to_json(key)}:{to_json(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(to_json, value)) + "]"
-    return to_json(msgspec.to_builtins(value, enc_hook=_plain))
-
-
-def _key_to_json(key: object) -> str:
-    text = to_json(key)
-    return text if text.startswith('"') else json.dumps(text)
-
-
-def _refuse_constant(word: str) -> NoReturn:
-    raise ValueError(f"{word} is not JSON; write null")
+        return to_json_by_parts(value, to_json, _plain)
 
 
 def from_json(text: str | bytes) -> Any:
+    """Parse JSON text, lone surrogates included. Raises ValueError if it is not JSON."""
     try:
         return _decode(text)
     except msgspec.DecodeError:
-        return json.loads(text, parse_constant=_refuse_constant)
+        return from_json_leniently(text)
 
 
 def capture(payload: object) -> str:
-    """The payload as it is now, as JSON text."""
+    """Return the payload as JSON text, which later changes to the object cannot affect. None becomes `{}`.
+
+    Raises InvalidEventError if the payload has no JSON form, or holds itself.
+    """
+    if payload is None:
+        return "{}"
     try:
-        return "{}" if payload is None else to_json(payload)
+        return to_json(payload)
     except RecursionError:
         raise _too_deep() from None
-    except InvalidEventError:
+    except InvalidEventError:  # It is a ValueError too, but already names its cause.
         raise
     except (TypeError, ValueError) as error:
         raise InvalidEventError(f"the payload has no JSON form: {error}", "invalid_payload") from error
 
 
 def size_in_bytes(text: str) -> int:
+    """Return the size of the text in UTF-8. ASCII text is measured without being copied."""
     return len(text) if text.isascii() else len(text.encode())
 
 
 def check_payload(text: str, max_bytes: int = MAX_PAYLOAD_BYTES) -> dict[str, Any]:
-    """Return it parsed."""
-    if 4 * len(text) > max_bytes and (size := size_in_bytes(text)) > max_bytes:
-        raise InvalidEventError(f"the payload has {size:,} bytes; the limit is {max_bytes:,}", "too_large")
+    """Check that the text is a JSON object within the limits of size and depth, and return it parsed.
+
+    Raises InvalidEventError with the code `too_large`, `too_deep` or `invalid_payload`.
+    """
+    # Most payloads are so short that their bytes need no counting.
+    if len(text) * _MAX_BYTES_PER_CHARACTER > max_bytes:
+        size = size_in_bytes(text)
+        if size > max_bytes:
+            raise InvalidEventError(f"the payload has {size:,} bytes; the limit is {max_bytes:,}", "too_large")
+
     try:
-        value = from_json(text)
+        payload = from_json(text)
     except RecursionError:
         raise _too_deep() from None
     except ValueError as error:
         raise InvalidEventError(f"the payload is not JSON: {error}", "invalid_payload") from None
-    if type(value) is not dict:
-        raise InvalidEventError(f"the payload must be an object, not {type(value).__name__}", "invalid_payload")
+    if type(payload) is not dict:
+        raise InvalidEventError(f"the payload must be an object, not {type(payload).__name__}", "invalid_payload")
+
+    # Walking the payload is slow, so two cheaper tests on the text come first. Each level needs an opening bracket.
     is_flat = "[" not in text and text.rfind("{") == 0
-    if not is_flat and text.count("{") + text.count("[") > MAX_NESTING and _nests_too_deep(value):
+    if is_flat:
+        return payload
+    opening_brackets = text.count("{") + text.count("[")
+    if opening_brackets > MAX_NESTING and _nests_too_deep(payload):
         raise _too_deep()
-    return value
+    return payload
 
 
-def _nests_too_deep(value: dict[str, Any]) -> bool:
-    level: list[Any] = [value]
+def _nests_too_deep(payload: dict[str, Any]) -> bool:
+    """Go down the payload level by level, and tell whether any object or array lies below the last level allowed."""
+    level: list[Any] = [payload]
     for _ in range(MAX_NESTING):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if type(node) is dict else node)
-            if type(child) in (dict, list)
-        ]
-        if not level:
+        next_level = []
+        for container in level:
+            children = container.values() if type(container) is dict else container
+            for child in children:
+                if type(child) in (dict, list):
+                    next_level.append(child)
+        if not next_level:
             return False
+        level = next_level
     return True
 
 
@@ -133,16 +154,19 @@ def _too_deep() -> InvalidEventError:
 
 
 def content_digest(text: str) -> str:
-    """Equal for payloads that differ only in spacing, escapes or the order of keys."""
-    return hashlib.sha256(json.dumps(from_json(text), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-
-
-# Escaped backslashes and whole pairs are matched too, so that the scan stays in step with the escapes.
-_ESCAPES = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\u0000|\\ud[89a-f]..)", re.IGNORECASE)
+    """Return a SHA-256, in hex, that is equal for JSON texts that differ only in spacing, escapes or key order."""
+    canonical_text = json.dumps(from_json(text), sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(canonical_text.encode()).hexdigest()
 
 
 def queryable(text: str) -> str:
-    """The text with U+FFFD for each NUL and lone surrogate, on which Postgres's JSON operators fail."""
-    if "\\" not in text or "\\u" not in text:  # one character is found much faster than two
+    """Return the JSON text with U+FFFD for each NUL and lone surrogate, on which Postgres's JSON operators fail."""
+    if "\\" not in text or "\\u" not in text:  # One character is found much faster than two.
         return text
-    return _ESCAPES.sub(lambda escape: "\\ufffd" if escape[1] else escape[0], text)
+    return _ESCAPES.sub(_queryable_escape, text)
+
+
+def _queryable_escape(escape: re.Match[str]) -> str:
+    if escape["refused"]:
+        return "\\ufffd"
+    return escape.group()

@@ -1,10 +1,10 @@
-"""The mime type of an offloaded asset."""
+"""This module finds the mime type of an offloaded asset."""
 
 from collections.abc import Mapping
 from typing import Any
 
 _OFFICE = "application/vnd.openxmlformats-officedocument"
-# `mimetypes` differs from one machine and Python version to the next, and a fold must not.
+# The table of `mimetypes` differs from one machine and Python version to the next, and a fold must not.
 _BY_EXTENSION = {
     **{name: f"text/{name}" for name in ("css", "csv", "html")},
     **{name: f"image/{name}" for name in ("avif", "bmp", "gif", "heic", "jpeg", "png", "tiff", "webp")},
@@ -37,11 +37,25 @@ _BY_EXTENSION = {
 
 
 def mime_type_of(asset: Mapping[str, Any]) -> str:
-    """For an `asset.offloaded` payload: the type that it names, else its extension's, else plain bytes."""
-    for known in (asset.get("mime_type"), asset.get("mimeType")):
-        if isinstance(known, str) and known.strip():
-            return known
-    for name in (asset.get("s3_key"), asset.get("filename")):
-        if isinstance(name, str) and "." in name and (found := _BY_EXTENSION.get(name.rpartition(".")[2].lower())):
-            return found
+    """Return the mime type for the payload of an `asset.offloaded` event.
+
+    It is the type that the payload names, or else that of the extension of its `s3_key` or `filename`, or else
+    `application/octet-stream`.
+    """
+    for field in ("mime_type", "mimeType"):
+        named_type = asset.get(field)
+        if isinstance(named_type, str) and named_type.strip():
+            return named_type
+    for field in ("s3_key", "filename"):
+        extension = _extension_of(asset.get(field))
+        if extension in _BY_EXTENSION:
+            return _BY_EXTENSION[extension]
     return "application/octet-stream"
+
+
+def _extension_of(name: object) -> str:
+    """Return a file name's extension in lower case, or an empty string if it has none."""
+    if not isinstance(name, str) or "." not in name:
+        return ""
+    _stem, _dot, extension = name.rpartition(".")
+    return extension.lower()

@@ -1,1 +1,1 @@
-"""The things that the log holds: events, rows, dead letters, entities and removal requests."""
+"""This package defines the things that the log holds: events, rows, dead letters, entities and removal requests."""

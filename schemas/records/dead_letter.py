@@ -1,4 +1,4 @@
-"""The dead letter: a record that cannot become a row, kept with the reason."""
+"""A dead letter is a record of the events topic that cannot become a row, kept together with the reason."""
 
 import msgspec
 
@@ -8,10 +8,15 @@ from turnlog.schemas.records.event import Event, is_id
 from turnlog.schemas.times import now_us, to_iso
 
 CHAT_ERASED = "the chat has been erased, and takes no more events"
+"""This is the reason in a dead letter whose code is `chat_erased`."""
 
 
 class DeadLetter(msgspec.Struct):
-    """The fields of `avro/dead_letter.v1.avsc`."""
+    """A dead letter says which record was refused, and why. It has the fields of `avro/dead_letter.v1.avsc`.
+
+    An id that could not be read is empty. `code` names the cause for programs, and `reason` for people.
+    `source_partition` and `source_offset` place the record in the events topic, and `size_bytes` is its whole size.
+    """
 
     tenant_id: str
     chat_id: str
@@ -24,8 +29,13 @@ class DeadLetter(msgspec.Struct):
     source_offset: int
     size_bytes: int
     record: bytes
+    """This is the refused record. It is cut if it is too large, and empty if its chat has been erased."""
 
     def as_json(self) -> dict[str, object]:
+        """Return the letter with keys in camel case, and None for an empty id.
+
+        `recordBase64` still holds bytes, which `to_json` writes as base64.
+        """
         return {
             "tenantId": self.tenant_id or None,
             "chatId": self.chat_id or None,
@@ -43,23 +53,40 @@ class DeadLetter(msgspec.Struct):
 def dead_letter(
     error: InvalidEventError, event: Event | None, record: bytes, partition: int, offset: int
 ) -> DeadLetter:
-    ids = (*event.key, event.attributes.get("delivery_id", "")) if event else ("", "", "", "")
-    tenant_id, chat_id, event_id, delivery_id = (value if is_id(value) else "" for value in ids)
-    return DeadLetter(
-        tenant_id,
-        chat_id,
-        event_id,
-        delivery_id,
-        error.code,
-        str(error),
-        now_us(),
-        partition,
-        offset,
-        len(record),
-        # Compression lets a record of any size into the events topic.
-        b"" if error.code == "chat_erased" else record[:MAX_EVENT_BYTES],
+    """Make the dead letter for the record at this partition and offset. `event` is None if it could not be decoded."""
+    letter = DeadLetter(
+        tenant_id="",
+        chat_id="",
+        event_id="",
+        delivery_id="",
+        code=error.code,
+        reason=str(error),
+        rejected_at_us=now_us(),
+        source_partition=partition,
+        source_offset=offset,
+        size_bytes=len(record),
+        record=_part_to_keep(record, error),
     )
+    if event is not None:
+        letter.tenant_id = _id_or_empty(event.tenant_id)
+        letter.chat_id = _id_or_empty(event.chat_id)
+        letter.event_id = _id_or_empty(event.id)
+        letter.delivery_id = _id_or_empty(event.attributes.get("delivery_id", ""))
+    return letter
 
 
 def conflict(event: Event) -> InvalidEventError:
+    """Return the error for an event whose id its chat already has, with another type or payload."""
     return InvalidEventError(f"the chat already has an event {event.id!r} with another type or payload", "id_conflict")
+
+
+def _id_or_empty(text: str) -> str:
+    """Drop an id that Postgres could not store, which may be the very reason for the letter."""
+    return text if is_id(text) else ""
+
+
+def _part_to_keep(record: bytes, error: InvalidEventError) -> bytes:
+    if error.code == "chat_erased":
+        return b""
+    # Compression lets a record of any size into the events topic.
+    return record[:MAX_EVENT_BYTES]

@@ -1,4 +1,8 @@
-"""Erasure and expiry. A request travels as an event, and the stamper turns it into the chat's tombstone."""
+"""This module defines the requests that erase or expire a chat.
+
+A request travels as an event. The stamper turns it into the chat's *tombstone*: the row that stays when the rows before
+it are deleted.
+"""
 
 from typing import Annotated
 
@@ -8,29 +12,35 @@ from turnlog.schemas.errors import InvalidEventError
 from turnlog.schemas.payloads.json_text import to_json
 
 ERASED = "turnlog.erased"
-"""Closes the chat."""
+"""An event of this type removes a chat's rows and closes the chat."""
 EXPIRED = "turnlog.expired"
-"""Leaves it open."""
+"""An event of this type removes a chat's rows and leaves the chat open."""
 TOMBSTONES = frozenset({ERASED, EXPIRED})
+"""These are the types of removal requests, and of the tombstones that they become."""
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class RemovalRequest(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
+    """This is the payload of a request to remove a chat's rows. `by` says who asks for it."""
+
     by: str
     removed_before: Count = 0
-    """How many of the chat's rows an earlier expiry has taken."""
+    """An earlier expiry has already taken this many of the chat's rows."""
     only_if_last: Count | None = None
-    """An expiry is void if the chat has moved on from this row."""
+    """If this is set, the request is void unless the chat's head still has this sequence number."""
     chatless_rows: Count = 0
-    """Events that belong to no chat have no numbers from which the stamper could count them."""
+    """This counts the events without a chat that go. They have no numbers from which the stamper could count them."""
 
     @classmethod
     def parse(cls, payload_json: str) -> "RemovalRequest":
+        """Parse a request's payload. Raises InvalidEventError if it is not one."""
         try:
             return msgspec.json.decode(payload_json, type=cls)
         except msgspec.MsgspecError as error:
             raise InvalidEventError(f"not a request to remove a chat: {error}", "invalid_payload") from None
 
     def tombstone_json(self, last_sequence_number: int) -> str:
-        return to_json({"by": self.by, "rows": max(last_sequence_number - self.removed_before, self.chatless_rows)})
+        """Return the tombstone's payload, which says who removed how many rows, given the number of the chat's head."""
+        numbered_rows = last_sequence_number - self.removed_before
+        return to_json({"by": self.by, "rows": max(numbered_rows, self.chatless_rows)})
