@@ -1,7 +1,11 @@
+"""The codecs agree with the `avro` package, and the schemas read whatever a release has written."""
+
 import io
 import json
+import tarfile
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import Path
 
 import avro.compatibility
 import avro.io
@@ -13,18 +17,29 @@ from hypothesis import strategies as st
 
 from support.samples import event, events
 from turnlog.schemas import InvalidEventError, Row
-from turnlog.schemas.avro.codec import DEAD_LETTERS, EVENTS, ROWS, decode_untrusted_event, encode_row, load_schema
+from turnlog.schemas.avro.codec import (
+    DEAD_LETTERS,
+    ENTITIES,
+    EVENTS,
+    HEADER_BYTES,
+    ROWS,
+    decode_untrusted_event,
+    encode_row,
+    load_schema,
+)
 from turnlog.schemas.avro.event_codec import read_long, write_long
 from turnlog.schemas.records.dead_letter import dead_letter
 from turnlog.schemas.records.event import check_event
 from turnlog.schemas.records.row import RowRecord
 from turnlog.schemas.times import to_datetime
 
-SCHEMAS = sorted(
-    file.name.removesuffix(".avsc") for file in files("turnlog.schemas.avro").iterdir() if file.name.endswith(".avsc")
-)
-# Records with these fingerprints may be in users' topics. A change of shape is a new version, in a new file.
-FINGERPRINTS = {
+MARKER = b"\xc3\x01"
+STORED = Path(__file__).parents[1] / "stored"
+CODECS = [EVENTS, ROWS, DEAD_LETTERS, ENTITIES]
+
+# Records with these fingerprints may be in users' topics, so no line here ever changes. A change of shape is a new
+# version: a new file in schemas/avro, a new line here, and its canonical form in tests/stored/schemas.
+RELEASED_FINGERPRINTS = {
     "entity.v1": "7a24890d8912d641",
     "dead_letter.v1": "11b4cd70937b8dc6",
     "event.v1": "06dfab9b8a00ec5a",
@@ -32,28 +47,54 @@ FINGERPRINTS = {
 }
 
 
-def reference_schema(name):
+def current_schema(name):
+    """Parse one of the package's own schema files with the `avro` package."""
     return avro.schema.parse(json.dumps(load_schema(name)))
 
 
-def fingerprint(name):
+def released_schema(name):
+    """Parse a schema as it was released, from a copy that no edit to the package can affect."""
+    return avro.schema.parse((STORED / "schemas" / f"{name}.json").read_text())
+
+
+def canonical(schema):
     # Avro's canonical form writes {"type": "long"} as "long". The avro package forgets to, after a logical type.
-    canonical = reference_schema(name).canonical_form.replace('{"type":"long"}', '"long"')
-    return avro.schema.parse(canonical).fingerprint()
+    return avro.schema.parse(schema.canonical_form.replace('{"type":"long"}', '"long"'))
 
 
-def read_with_avro(name, record):
-    schema = reference_schema(name)
-    assert record[:10] == b"\xc3\x01" + fingerprint(name)
-    stream = io.BytesIO(record[10:])
-    fields = avro.io.DatumReader(schema).read(avro.io.BinaryDecoder(stream))
+def header_of(schema):
+    return MARKER + canonical(schema).fingerprint()
+
+
+def codec_that_reads(name):
+    """Return the codec in use for the kind of record of which this schema is a version."""
+    kind, _version = name.split(".")
+    [codec] = [codec for codec in CODECS if codec.name.startswith(f"{kind}.")]
+    return codec
+
+
+def read_with_avro(record, writer_schema, reader_schema=None):
+    assert record[:HEADER_BYTES] == header_of(writer_schema)
+    stream = io.BytesIO(record[HEADER_BYTES:])
+    fields = avro.io.DatumReader(writer_schema, reader_schema).read(avro.io.BinaryDecoder(stream))
     assert stream.read() == b""
     return fields
 
 
-def compatible(reader, writer):
-    result = avro.compatibility.ReaderWriterCompatibilityChecker().get_compatibility(reader, writer)
-    return result.compatibility == avro.compatibility.SchemaCompatibilityType.compatible
+def incompatibilities(reader_schema, writer_schema):
+    result = avro.compatibility.ReaderWriterCompatibilityChecker().get_compatibility(reader_schema, writer_schema)
+    return result.incompatibilities
+
+
+def stored_records(header):
+    """Return the Kafka records in the releases' samples that begin with this header."""
+    records = []
+    for sample in sorted(STORED.glob("*.tar.gz")):
+        with tarfile.open(sample) as archive:
+            for member in archive:
+                if member.isfile() and member.name.startswith("./records/"):
+                    records.append(archive.extractfile(member).read())
+    return [record for record in records if record.startswith(header)]
 
 
 @given(events, st.integers(0, 2**63 - 1), st.sampled_from([b"", bytes(range(32))]))
@@ -62,32 +103,57 @@ def test_the_avro_package_reads_events_and_rows(sample, number, digest):
     row = RowRecord(number, digest, digest[::-1], sample)
     record = encode_row(row, EVENTS.encode(sample))
 
-    assert read_with_avro("event.v1", EVENTS.encode(sample)) == fields
-    assert read_with_avro("row.v1", record) == msgspec.structs.asdict(row) | {"event": fields}
+    assert read_with_avro(EVENTS.encode(sample), current_schema("event.v1")) == fields
+    assert read_with_avro(record, current_schema("row.v1")) == msgspec.structs.asdict(row) | {"event": fields}
     assert ROWS.decode(record) == row
     assert Row.from_record(row).to_event() == sample
 
 
 def test_the_avro_package_reads_dead_letters():
     letter = dead_letter(InvalidEventError("why"), event(id="a\0"), b"\xff", 3, 7)
-    fields = read_with_avro("dead_letter.v1", DEAD_LETTERS.encode(letter))
+    fields = read_with_avro(DEAD_LETTERS.encode(letter), current_schema("dead_letter.v1"))
     assert (fields["chat_id"], fields["event_id"], fields["reason"], fields["record"]) == ("c1", "", "why", b"\xff")
 
 
 def test_no_schema_changes_in_place():
-    assert {name: fingerprint(name).hex() for name in SCHEMAS} == FINGERPRINTS
+    fingerprints = {}
+    for file in files("turnlog.schemas.avro").iterdir():
+        if file.name.endswith(".avsc"):
+            name = file.name.removesuffix(".avsc")
+            fingerprints[name] = canonical(current_schema(name)).fingerprint().hex()
+    assert fingerprints == RELEASED_FINGERPRINTS
 
 
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_every_version_of_a_schema_reads_every_other(name):
-    versions = [other for other in SCHEMAS if other.split(".")[0] == name.split(".")[0]]
-    assert all(compatible(reference_schema(name), reference_schema(other)) for other in versions)
+@pytest.mark.parametrize("name", RELEASED_FINGERPRINTS)
+def test_the_copy_of_a_released_schema_is_the_one_that_was_released(name):
+    assert released_schema(name).fingerprint().hex() == RELEASED_FINGERPRINTS[name]
+
+
+@pytest.mark.parametrize("name", RELEASED_FINGERPRINTS)
+def test_the_schema_in_use_and_each_released_one_read_each_other(name):
+    in_use = current_schema(codec_that_reads(name).name)
+    released = released_schema(name)
+    assert incompatibilities(reader_schema=in_use, writer_schema=released) == []
+    assert incompatibilities(reader_schema=released, writer_schema=in_use) == []
+
+
+@pytest.mark.parametrize("name", RELEASED_FINGERPRINTS)
+def test_the_schema_and_the_codec_in_use_read_the_records_of_each_release(name):
+    codec = codec_that_reads(name)
+    in_use = canonical(current_schema(codec.name))
+    released = released_schema(name)
+    records = stored_records(header_of(released))
+    assert records, f"no sample in tests/stored has a record of {name}"
+    for record in records:
+        fields = read_with_avro(record, writer_schema=released, reader_schema=in_use)
+        assert msgspec.to_builtins(codec.decode(record), builtin_types=[bytes]) == fields
 
 
 def test_the_compatibility_check_refuses_a_new_field_without_a_default():
     changed = load_schema("event.v1")
     changed["fields"].append({"name": "region", "type": "string"})
-    assert not compatible(avro.schema.parse(json.dumps(changed)), reference_schema("event.v1"))
+    reader_schema = avro.schema.parse(json.dumps(changed))
+    assert incompatibilities(reader_schema, released_schema("event.v1"))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +177,7 @@ def test_a_bad_record_is_refused_with_its_cause(record, code):
 @given(events, st.data())
 def test_a_damaged_record_is_refused_or_is_a_storable_event(sample, data):
     record = bytearray(EVENTS.encode(sample))
-    at = data.draw(st.integers(10, len(record) - 1))
+    at = data.draw(st.integers(HEADER_BYTES, len(record) - 1))
     record[at : at + data.draw(st.integers(0, 2))] = data.draw(st.binary(max_size=11))
     with suppress(InvalidEventError):
         decoded = decode_untrusted_event(bytes(record))
@@ -122,9 +188,18 @@ def test_a_damaged_record_is_refused_or_is_a_storable_event(sample, data):
 @given(events)
 def test_what_the_avro_package_writes_is_read(sample):
     stream = io.BytesIO()
-    canonical = avro.schema.parse(reference_schema("event.v1").canonical_form)
-    avro.io.DatumWriter(canonical).write(msgspec.structs.asdict(sample), avro.io.BinaryEncoder(stream))
+    schema = canonical(current_schema("event.v1"))
+    avro.io.DatumWriter(schema).write(msgspec.structs.asdict(sample), avro.io.BinaryEncoder(stream))
     assert EVENTS.decode(EVENTS.header + stream.getvalue()) == sample
+
+
+@pytest.mark.parametrize("field", ["tenant_id", "chat_id", "id", "event_type"])
+@pytest.mark.parametrize("length", [63, 64, 127, 512])
+def test_a_name_whose_length_takes_one_byte_or_two_is_written_and_read(field, length):
+    sample = event(**{field: "x" * length})
+    record = EVENTS.encode(sample)
+    assert read_with_avro(record, current_schema("event.v1"))[field] == "x" * length
+    assert EVENTS.decode(record) == sample
 
 
 def test_a_map_in_blocks_with_sizes_is_read():
@@ -137,6 +212,7 @@ def test_a_map_in_blocks_with_sizes_is_read():
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 2**22)))
 def test_numbers_are_written_and_read_as_the_avro_package_does(numbers):
     for number in numbers:
-        avro.io.BinaryEncoder(stream := io.BytesIO()).write_long(number)
+        stream = io.BytesIO()
+        avro.io.BinaryEncoder(stream).write_long(number)
         assert write_long(number) == stream.getvalue()
         assert read_long(stream.getvalue() + b"\xff\0", 0) == (number, stream.tell())
