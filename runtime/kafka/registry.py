@@ -1,27 +1,41 @@
-"""A Confluent Schema Registry. With one, a record begins with its framing in place of Avro's single-object header."""
+"""Translates records to and from the framing of a Confluent Schema Registry.
 
-import base64
+The codecs read and write Avro's single-object encoding, whose header holds the schema's fingerprint. With a registry,
+a record in Kafka begins with a zero byte and the schema's id instead. The fields that follow are the same.
+"""
+
 import json
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
+from http import HTTPStatus
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import quote, unquote, urlsplit
-from urllib.request import Request, urlopen
+from urllib.parse import unquote, urlsplit
 
 from turnlog.runtime.settings import Settings
 from turnlog.schemas import InvalidEventError, TurnlogError
 from turnlog.schemas.avro import codec
 
 _TIMEOUT_S = 5
-_FRAMING_BYTES = 5
+_MAGIC = 0
+_ID_BYTES = 4
+_FRAMING_BYTES = 1 + _ID_BYTES
+_MAX_SCHEMA_ID = 2**31 - 1
+_REMEMBERED_IDS = 1024
+# The registry's own error code. A 404 without it means that the address is wrong.
+_NO_SUCH_SCHEMA = 40403
 
 
 class RegistryUnavailableError(TurnlogError):
-    pass
+    """The Schema Registry cannot be reached, or has refused a request. The caller may try again later."""
 
 
 class Framing:
-    """How records are spelled in Kafka. Without a Schema Registry, they stay as the codecs write them."""
+    """Says how records are spelled in Kafka. This base class, for use without a registry, changes nothing."""
+
+    has_registry = False
+    """While this is False, a loop over many records may skip the calls of `framed` and `unframed`."""
 
     def framed(self, topic: str, record: bytes) -> bytes:
         """Return what to send to the topic for a record in the single-object encoding."""
@@ -33,50 +47,112 @@ class Framing:
 
 
 class Registry(Framing):
+    """Writes the framing of the Schema Registry at `url`, and reads both that and the single-object encoding.
+
+    The URL may hold `user:password@`. The registry is asked only when a schema is first used, and either method then
+    raises RegistryUnavailableError if it fails.
+    """
+
+    has_registry = True
+
     def __init__(self, url: str) -> None:
-        parts = urlsplit(url)
-        credentials, _, host = parts.netloc.rpartition("@")
-        self._url = parts._replace(netloc=host).geturl().rstrip("/")
-        self._headers = {"Content-Type": "application/vnd.schemaregistry.v1+json"}
-        if credentials:
-            self._headers["Authorization"] = f"Basic {base64.b64encode(unquote(credentials).encode()).decode()}"
+        # The client is slow to import, so only a process that has a registry does.
+        from confluent_kafka import schema_registry
+
+        self._confluent = schema_registry
+        self._client_settings = _client_settings(url)
         self._framings: dict[tuple[str, bytes], bytes] = {}
-        self.header_of = lru_cache(maxsize=1024)(self._header_of)
+        # Unlike the client's own cache, this one is bounded, and remembers the ids that the registry lacks too.
+        self._header_of = lru_cache(maxsize=_REMEMBERED_IDS)(self._look_up_header)
 
     def framed(self, topic: str, record: bytes) -> bytes:
-        """Each topic's schema is registered when it is first written."""
-        if not record[0]:  # another client's, on its way to the right partition
+        """Return the record in the registry's framing, and register its schema for the topic the first time."""
+        if record[0] == _MAGIC:  # another client's record, which the stamper forwards to the right partition
             return record
-        if (key := (topic, record[: codec.HEADER_BYTES])) not in self._framings:
-            schema = {"schema": json.dumps(codec.schema_with_header(key[1]))}
-            found = self._call(f"subjects/{quote(topic)}-value/versions", json.dumps(schema).encode())
-            self._framings[key] = b"\0" + int(found["id"]).to_bytes(4)
-        return self._framings[key] + record[codec.HEADER_BYTES :]
+        header = record[: codec.HEADER_BYTES]
+        framing = self._framings.get((topic, header))
+        if framing is None:
+            framing = self._register(topic, header)
+            self._framings[topic, header] = framing
+        return framing + record[codec.HEADER_BYTES :]
 
     def unframed(self, record: bytes) -> bytes:
-        """Raises InvalidEventError if the registry has no Avro schema with the record's id."""
-        if len(record) < _FRAMING_BYTES or record[0]:
+        """Return the record in the single-object encoding. A record that lacks the framing is returned as it is.
+
+        Raises InvalidEventError if the registry has no Avro schema with the record's id.
+        """
+        if len(record) < _FRAMING_BYTES or record[0] != _MAGIC:
             return record
         framing = record[:_FRAMING_BYTES]
-        header = self.header_of(framing)
+        header = self._header_of(framing)
         if header is None:
-            raise InvalidEventError(f"the registry has no Avro schema {int.from_bytes(framing)}", "unknown_schema")
+            raise InvalidEventError(f"the registry has no Avro schema {_schema_id(framing)}", "unknown_schema")
         return header + record[_FRAMING_BYTES:]
 
-    def _header_of(self, framing: bytes) -> bytes | None:
-        """The single-object header of the schema with this id, if there is one."""
-        found = self._call(f"schemas/ids/{number}") if (number := int.from_bytes(framing[1:])) < 2**31 else None
-        return codec.header_of_schema(found["schema"]) if found and found.get("schemaType", "AVRO") == "AVRO" else None
+    def _register(self, topic: str, header: bytes) -> bytes:
+        """Register the schema that has this single-object header, and return its framing."""
+        schema = self._confluent.Schema(json.dumps(codec.schema_with_header(header)))
+        with self._client() as client:
+            schema_id = int(client.register_schema(f"{topic}-value", schema))
+        return bytes([_MAGIC]) + schema_id.to_bytes(_ID_BYTES)
 
-    def _call(self, path: str, body: bytes | None = None) -> Any:
+    def _look_up_header(self, framing: bytes) -> bytes | None:
+        """Return the single-object header of the framing's schema, or None if that is no Avro schema."""
+        schema_id = _schema_id(framing)
+        if schema_id > _MAX_SCHEMA_ID:
+            return None
+        with self._client() as client:
+            try:
+                schema = client.get_schema(schema_id)
+            except self._confluent.SchemaRegistryError as error:
+                if error.http_status_code == HTTPStatus.NOT_FOUND and error.error_code == _NO_SUCH_SCHEMA:
+                    return None
+                raise
+            if schema.schema_str is None:
+                raise ValueError("its answer holds no schema")
+        if schema.schema_type != "AVRO":
+            return None
+        return codec.header_of_schema(schema.schema_str)
+
+    @contextmanager
+    def _client(self) -> Iterator[Any]:
+        """Yield a client for one request, and raise any failure as RegistryUnavailableError.
+
+        Requests are rare, and a client that was kept would share its connections with a forked process.
+        """
         try:
-            with urlopen(Request(f"{self._url}/{path}", body, self._headers), timeout=_TIMEOUT_S) as response:
-                return json.load(response)
-        except (OSError, ValueError) as error:
-            # 40403 is the registry's own "no such schema". Any other 404 is a wrong address.
-            if isinstance(error, HTTPError) and error.code == 404 and b"40403" in error.read():
-                return None
-            raise RegistryUnavailableError(f"the Schema Registry: {error}") from None
+            with self._confluent.SchemaRegistryClient(self._client_settings) as client:
+                yield client
+        except Exception as error:  # the client passes on whatever its HTTP library and its parsing raise
+            cause = str(error)
+            if "@" in self._client_settings["url"]:
+                # The URL is malformed so that the password is still in it, and the error may quote any part of it.
+                cause = f"{type(error).__name__}; check the form of TURNLOG_SCHEMA_REGISTRY_URL"
+            raise RegistryUnavailableError(f"the Schema Registry: {cause}") from None
+
+
+def _schema_id(framing: bytes) -> int:
+    return int.from_bytes(framing[-_ID_BYTES:])
+
+
+def _client_settings(url: str) -> dict[str, Any]:
+    parts = urlsplit(url)
+    credentials, _, host = parts.netloc.rpartition("@")
+    settings: dict[str, Any] = {
+        # The client would accept credentials in the URL, but its errors and its HTTP library's log can quote that.
+        "url": parts._replace(netloc=host).geturl(),
+        "timeout": _TIMEOUT_S,
+        # The callers retry: a worker goes back to its last commit, and a writer spools.
+        "max.retries": 0,
+    }
+    if credentials:
+        user, _, password = unquote(credentials).partition(":")
+        settings["basic.auth.user.info"] = f"{user}:{password}"
+    # Left to itself, the client trusts only certifi's authorities, and so not a company's own.
+    system = ssl.get_default_verify_paths()
+    if authorities := system.cafile or system.capath:
+        settings["ssl.ca.location"] = authorities
+    return settings
 
 
 @lru_cache
@@ -85,4 +161,7 @@ def _registry_at(url: str) -> Registry:
 
 
 def framing_of(settings: Settings) -> Framing:
-    return _registry_at(settings.schema_registry_url) if settings.schema_registry_url else Framing()
+    """Return the framing that the settings call for. A process has one `Registry`, with its caches, for each URL."""
+    if settings.schema_registry_url:
+        return _registry_at(settings.schema_registry_url)
+    return Framing()

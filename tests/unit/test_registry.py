@@ -1,0 +1,103 @@
+"""The Schema Registry's framing, against a stand-in whose answer each test chooses."""
+
+import base64
+import json
+import logging
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from support.samples import event
+from turnlog.runtime.kafka import registry
+from turnlog.runtime.kafka.registry import Registry, RegistryUnavailableError
+from turnlog.schemas import InvalidEventError
+from turnlog.schemas.avro.codec import EVENTS, HEADER_BYTES, load_schema
+
+RECORD = EVENTS.encode(event())
+FRAMED = b"\0\0\0\0\7" + RECORD[HEADER_BYTES:]
+SCHEMA = json.dumps(load_schema("event.v1"))
+
+
+@pytest.fixture
+def server():
+    test_has_ended = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append((self.path.partition("?")[0], self.headers["Authorization"]))
+            if server.answer is None:
+                test_has_ended.wait(10)
+                return
+            status, body = server.answer
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests = []
+        server.url = f"http://user:s%40cret@127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        test_has_ended.set()
+        server.shutdown()
+
+
+def test_each_schema_is_asked_for_once_with_the_urls_credentials(server, caplog):
+    caplog.set_level(logging.INFO)
+    server.answer = (200, {"id": 7, "schema": SCHEMA})
+    framing = Registry(server.url)
+    for _ in range(2):
+        assert framing.framed("events", RECORD) == FRAMED
+        assert framing.unframed(FRAMED) == RECORD
+    login = f"Basic {base64.b64encode(b'user:s@cret').decode()}"
+    assert server.requests == [("/subjects/events-value/versions", login), ("/schemas/ids/7", login)]
+    assert "cret" not in caplog.text
+
+
+@pytest.mark.parametrize("answer", [(404, {"error_code": 40403}), (200, {"schema": SCHEMA, "schemaType": "JSON"})])
+def test_an_id_without_an_avro_schema_is_invalid_and_is_remembered(server, answer):
+    server.answer = answer
+    framing = Registry(server.url)
+    for _ in range(2):
+        with pytest.raises(InvalidEventError, match="no Avro schema 7"):
+            framing.unframed(FRAMED)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("answer", [(404, {"error_code": 404}), (401, "no"), (503, {}), (200, {}), (200, []), None])
+def test_any_other_failure_is_an_outage_and_is_not_retried(server, answer, monkeypatch):
+    if answer is None:
+        monkeypatch.setattr(registry, "_TIMEOUT_S", 1)
+    server.answer = answer
+    framing = Registry(server.url)
+    for request in (lambda: framing.unframed(FRAMED), lambda: framing.framed("events", RECORD)):
+        with pytest.raises(RegistryUnavailableError, match="timed out" if answer is None else "Registry") as raised:
+            request()
+        assert "cret" not in str(raised.value)
+    assert len(server.requests) == 2
+    server.answer = (200, {"schema": SCHEMA})
+    assert framing.unframed(FRAMED) == RECORD
+
+
+def test_a_url_without_a_scheme_does_not_show_its_password(server):
+    with pytest.raises(RegistryUnavailableError, match="TURNLOG_SCHEMA_REGISTRY_URL") as raised:
+        Registry(server.url.removeprefix("http://")).unframed(FRAMED)
+    assert "cret" not in str(raised.value)
+
+
+def test_without_a_registry_its_client_is_not_imported():
+    program = (
+        "import sys; from turnlog.runtime import Settings; from turnlog.runtime.kafka.registry import framing_of;"
+        "framing_of(Settings()); assert 'confluent_kafka.schema_registry' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-P", "-c", program], check=True)
