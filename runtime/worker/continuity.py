@@ -1,4 +1,4 @@
-"""The checks that a partition can go on where it left off."""
+"""Checks that a partition can go on where it left off, and stops it if going on would leave a gap."""
 
 from collections.abc import Mapping
 
@@ -8,20 +8,24 @@ from confluent_kafka.admin import AdminClient
 from turnlog.runtime import kafka
 from turnlog.runtime.kafka import Partition, Topic
 from turnlog.runtime.kafka.registry import Framing
-from turnlog.runtime.migrate import replaced
+from turnlog.runtime.topic_setup import replacement_problem
 from turnlog.runtime.worker.step import PartitionStoppedError
 from turnlog.schemas import InvalidEventError
 from turnlog.schemas.avro.codec import Codec, T
 
 
 def require_continuity(client: AdminClient, topics: Mapping[str, Topic], offsets: Mapping[Partition, int]) -> None:
-    """Stop a partition whose topic is another one now, or no longer holds the offset."""
+    """Check that Kafka still has the `topics` that the database recorded, and that each partition holds its offset.
+
+    Raises PartitionStoppedError for the first partition that fails. A replaced topic fails every partition.
+    """
     found = kafka.describe_topics(client, topics)
     for partition in offsets:
         for name, topic in topics.items():
-            if problem := replaced(topic, found.get(name)):
+            if problem := replacement_problem(topic, found.get(name)):
                 raise PartitionStoppedError(partition.number, problem)
-    first, end = kafka.first_offsets(client, offsets), kafka.end_offsets(client, offsets)
+    first = kafka.first_offsets(client, offsets)
+    end = kafka.end_offsets(client, offsets)
     for partition, offset in offsets.items():
         if offset < first[partition]:
             raise PartitionStoppedError(
@@ -38,9 +42,15 @@ def require_continuity(client: AdminClient, topics: Mapping[str, Topic], offsets
 
 
 def decode_or_stop(codec: Codec[T], framing: Framing, message: Message) -> T:
-    """Read a record that one of our own workers wrote. Skipping it could leave a gap in a chat."""
+    """Decode a record that one of our own workers wrote.
+
+    Raises PartitionStoppedError if the record cannot be read, since skipping it could leave a gap in a chat.
+    """
+    record = message.value() or b""
     try:
-        return codec.decode(framing.unframed(message.value() or b""))
+        if framing.has_registry:
+            record = framing.unframed(record)
+        return codec.decode(record)
     except InvalidEventError as error:
         raise PartitionStoppedError(
             message.partition() or 0,
