@@ -1,4 +1,4 @@
-"""Settings, clients, shared queries and the batch loop."""
+"""The runtime holds what the other packages share: settings, the artifact store, clients and the batch loop."""
 
 from turnlog.runtime.settings import Settings, SettingsError
 

@@ -1,5 +1,6 @@
-"""The artifact store, a folder or an S3-compatible bucket: large values, and checkpoints."""
+"""The artifact store keeps large values and checkpoints, in a folder or an S3-compatible bucket."""
 
+import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
@@ -16,14 +17,23 @@ from turnlog.schemas import Event, Row, TurnlogError
 from turnlog.schemas.payloads.offloading import ArtifactError, checked, join, split
 from turnlog.schemas.records.event import NO_CHAT, Chat
 
+# A writer stores an artifact before it sends the event, which is taken to arrive within this time.
 _IN_FLIGHT = timedelta(minutes=10)
+_FOLDER_NAME_CHARS = 32
 
 
 class StoreUnavailableError(TurnlogError):
-    pass
+    """The artifact store cannot be reached, or has refused a request. The caller may try again later."""
 
 
 class ArtifactStore:
+    """Reads and writes the files under a folder or a bucket's URL.
+
+    An artifact is a large value of a payload. It is kept in its chat's folder, and named by its digest. The
+    constructor raises SettingsError for a URL that it cannot use, and the methods raise StoreUnavailableError if the
+    store fails.
+    """
+
     def __init__(self, url: str) -> None:
         import fsspec  # readers need it only once they meet a reference
 
@@ -36,10 +46,14 @@ class ArtifactStore:
 
     @classmethod
     def if_any(cls, settings: Settings) -> Self | None:
-        return cls(url) if (url := settings.artifact_address()) else None
+        """Return the store that the settings name, or None if they name none."""
+        if url := settings.artifact_address():
+            return cls(url)
+        return None
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
+        """Return the store that the settings name. Raises SettingsError if they name none."""
         if store := cls.if_any(settings):
             return store
         raise SettingsError("there is no artifact store; set TURNLOG_ARTIFACT_URL as the writers have it")
@@ -47,20 +61,23 @@ class ArtifactStore:
     def offload(self, event: Event) -> Event:
         """Store the event's large values, and return it with references in their place."""
         payload_json, offloaded, artifacts = split(event.payload_json)
+        chat = (event.tenant_id, event.chat_id)
         for digest, data in artifacts.items():
-            self.write_file(_name((event.tenant_id, event.chat_id), digest), data)
-        return msgspec.structs.replace(
-            event, payload_json=payload_json, attributes=event.attributes | {"offloaded": offloaded}
-        )
+            self.write_file(_name(chat, digest), data)
+        attributes = event.attributes | {"offloaded": offloaded}
+        return msgspec.structs.replace(event, payload_json=payload_json, attributes=attributes)
 
     def resolve(self, row: Row) -> Row:
-        """The row with its payload as it was written. Its hash is still that of the stored one."""
-        fetch = partial(self.get, (row.tenant_id, row.chat_id or NO_CHAT))
-        return msgspec.structs.replace(
-            row, payload_json=join(row.payload_json, row.offloaded or "", fetch), offloaded=None
-        )
+        """Return the row with its payload as it was written. Its hash is still that of the stored row.
+
+        Raises ArtifactError if an artifact is missing or damaged.
+        """
+        chat = (row.tenant_id, row.chat_id or NO_CHAT)
+        payload_json = join(row.payload_json, row.offloaded or "", partial(self.get, chat))
+        return msgspec.structs.replace(row, payload_json=payload_json, offloaded=None)
 
     def get(self, chat: Chat, digest: str) -> bytes:
+        """Return an artifact's bytes. Raises ArtifactError if it is missing, or does not match its digest."""
         try:
             with _reaching_the_store():
                 data = self._files.cat_file(self._path(_name(chat, digest)))
@@ -69,54 +86,70 @@ class ArtifactStore:
         return checked(data, digest)
 
     def size(self, chat: Chat, digest: str) -> int | None:
+        """Return an artifact's size in bytes, or None if it is missing."""
         with suppress(FileNotFoundError), _reaching_the_store():
             return int(self._files.size(self._path(_name(chat, digest))))
         return None
 
     def remove(self, chat: Chat, removed_at: datetime | None, digests: Collection[str]) -> None:
-        """All of a closed chat's. Of an open one's, not those that an event on its way may have just stored."""
-        for name in self.names_in(_name(chat, "")):
-            path = self._path(_name(chat, name))
+        """Delete the artifacts of a chat whose rows have been removed.
+
+        For a closed chat `removed_at` is None, and all of them go. An open chat may have new events, so it loses only
+        the removed rows' `digests` that were not stored again after `removed_at`, and any other artifact that was
+        then too old to belong to an event on its way.
+        """
+        for digest in self.names_in(_folder(chat)):
+            path = self._path(_name(chat, digest))
+            min_age = timedelta(0) if digest in digests else _IN_FLIGHT
             with suppress(FileNotFoundError), _reaching_the_store():
-                age = removed_at - self._files.modified(path) if removed_at else _IN_FLIGHT
-                if age >= (timedelta(0) if name in digests else _IN_FLIGHT):
+                if removed_at is None or removed_at - self._files.modified(path) >= min_age:
                     self._files.rm_file(path)
 
     def names_in(self, folder: str) -> list[str]:
+        """Return the names of the files and folders directly in a folder. A missing folder has none."""
         with suppress(FileNotFoundError), _reaching_the_store():
             self._files.invalidate_cache()
-            return [path.rpartition("/")[2] for path in self._files.ls(self._path(folder), detail=False)]
+            paths = self._files.ls(self._path(folder), detail=False)
+            return [posixpath.basename(path) for path in paths]
         return []
 
     def read_files(self, names: list[str]) -> list[bytes]:
-        """From a bucket, several at a time."""
+        """Return the contents of the named files, in order. From a bucket, several are fetched at a time."""
+        paths = [self._path(name) for name in names]
         with _reaching_the_store():
-            found = self._files.cat_ranges([self._path(name) for name in names], None, None)
-            for failure in (each for each in found if isinstance(each, Exception)):
-                raise StoreUnavailableError(str(failure))
-            return list(found)
+            contents = self._files.cat_ranges(paths, starts=None, ends=None)
+            for content in contents:
+                if isinstance(content, Exception):  # fsspec returns a failure in place of the file
+                    raise StoreUnavailableError(str(content))
+            return list(contents)
 
     def write_file(self, name: str, data: bytes | Iterable[bytes], *, replace: bool = True) -> None:
-        """Unless `replace`, it raises FileExistsError."""
-        with _reaching_the_store(FileExistsError if not replace else ()):
+        """Write a file whole or not at all. If it exists and `replace` is False, this raises FileExistsError."""
+        path = self._path(name)
+        with _reaching_the_store(expected=() if replace else FileExistsError):
             if getattr(self._files, "local_file", False):
-                write_durably(Path(self._path(name)), data, replace=replace)
+                write_durably(Path(path), data, replace=replace)
             else:
                 whole = data if isinstance(data, bytes) else b"".join(data)
-                self._files.pipe_file(self._path(name), whole, mode="overwrite" if replace else "create")
+                self._files.pipe_file(path, whole, mode="overwrite" if replace else "create")
 
     def _path(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}"
 
 
-def _name(chat: Chat, digest: str) -> str:
+def _folder(chat: Chat) -> str:
     # Hashed, so that no id can name another tenant's folder.
-    tenant, name = (sha256(part.encode()).hexdigest()[:32] for part in chat)
-    return f"{tenant}/{name}/{digest}"
+    tenant_folder, chat_folder = (sha256(part.encode()).hexdigest()[:_FOLDER_NAME_CHARS] for part in chat)
+    return f"{tenant_folder}/{chat_folder}/"
+
+
+def _name(chat: Chat, digest: str) -> str:
+    return _folder(chat) + digest
 
 
 @contextmanager
 def _reaching_the_store(expected: type[OSError] | tuple[()] = FileNotFoundError) -> Iterator[None]:
+    """Raise every error but the `expected` one as StoreUnavailableError."""
     try:
         yield
     except Exception as error:  # each backend has errors of its own

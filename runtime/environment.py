@@ -1,4 +1,7 @@
-"""The TURNLOG_* variables, as people type them and as env files deliver them."""
+"""Reads the TURNLOG_* variables, as people type them and as env files deliver them.
+
+Here a variable's name is in lower case and lacks the prefix: "spool_dir" stands for TURNLOG_SPOOL_DIR.
+"""
 
 import os
 import re
@@ -8,7 +11,13 @@ from difflib import get_close_matches
 from turnlog.schemas import TurnlogError
 
 _PREFIX = "TURNLOG_"
-_QUOTED = re.compile(r"""(["'])(.*)\1(\s+#.*)?""", re.DOTALL)
+_QUOTED = re.compile(r"""(?P<quote>["'])(?P<value>.*)(?P=quote)(\s+#.*)?""", re.DOTALL)
+_LONE_CARRIAGE_RETURN = re.compile(r"\r(?!\n)")
+_COMMENT = re.compile(r"(^|\s)#")
+# An env file can leave a byte order mark or blanks around a name.
+_AROUND_NAMES = "\ufeff \t"
+# How alike two names must be, from 0 to 1, for one to count as a misspelling of the other.
+_MISSPELLING_SIMILARITY = 0.82
 
 
 class SettingsError(TurnlogError):
@@ -16,35 +25,56 @@ class SettingsError(TurnlogError):
 
 
 def variable(name: str) -> str | None:
-    """By its name in lower case, without the prefix. None if it is empty."""
+    """Return a variable's value without the white space and quotes around it, or None if it is unset or empty.
+
+    Raises SettingsError if the value holds a lone carriage return, or seems to end in a comment.
+    """
     text = _texts().get(name, "").strip()
-    if re.search(r"\r(?!\n)", text):
-        raise SettingsError(f"{_PREFIX}{name.upper()} holds a carriage return; save its file with LF or CRLF line ends")
+    if _LONE_CARRIAGE_RETURN.search(text):
+        raise SettingsError(f"{_full_name(name)} holds a carriage return; save its file with LF or CRLF line ends")
     # `docker run --env-file` and `kubectl create secret` keep the quotes and comments that a shell would take off.
     if quoted := _QUOTED.fullmatch(text):
-        return quoted[2] or None
-    if re.search(r"(^|\s)#", text):
-        raise SettingsError(f"{_PREFIX}{name.upper()} seems to end in a comment; remove it, or put the value in quotes")
+        return quoted["value"] or None
+    if _COMMENT.search(text):
+        raise SettingsError(f"{_full_name(name)} seems to end in a comment; remove it, or put the value in quotes")
     return text or None
 
 
 def variable_names() -> list[str]:
+    """Return the names of all TURNLOG_* variables in the environment, even the empty ones."""
     return list(_texts())
 
 
-def _texts() -> dict[str, str]:
-    spelled = ((name.strip("\ufeff \t"), text) for name, text in os.environ.items())
-    return {name.removeprefix(_PREFIX).lower(): text for name, text in spelled if name.startswith(_PREFIX)}
-
-
 def with_variables(**values: object) -> dict[str, str]:
-    """The environment for a child process."""
+    """Return this process's environment with more TURNLOG_* variables, for a child process.
+
+    The names are given in upper case, without the prefix. The values are quoted, so the child reads them unchanged.
+    """
     return os.environ | {f"{_PREFIX}{name}": f'"{value}"' for name, value in values.items()}
 
 
 def refuse_misspellings(known: Collection[str]) -> None:
-    """Or a default would silently take the setting's place. Other names may well be the application's own."""
+    """Raise SettingsError if an unknown variable's name is close to a `known` one that is not set.
+
+    A default would otherwise silently take the setting's place. Other names may well be the application's own.
+    """
     given = set(variable_names())
+    unset = set(known) - given
     for name in sorted(given.difference(known)):
-        if meant := get_close_matches(name, set(known) - given, 1, 0.82):
-            raise SettingsError(f"{_PREFIX}{name.upper()} is not a setting; did you mean {_PREFIX}{meant[0].upper()}?")
+        matches = get_close_matches(name, unset, n=1, cutoff=_MISSPELLING_SIMILARITY)
+        if matches:
+            [meant] = matches
+            raise SettingsError(f"{_full_name(name)} is not a setting; did you mean {_full_name(meant)}?")
+
+
+def _full_name(name: str) -> str:
+    return f"{_PREFIX}{name.upper()}"
+
+
+def _texts() -> dict[str, str]:
+    texts = {}
+    for spelled, text in os.environ.items():
+        full_name = spelled.strip(_AROUND_NAMES)
+        if full_name.startswith(_PREFIX):
+            texts[full_name.removeprefix(_PREFIX).lower()] = text
+    return texts

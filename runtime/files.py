@@ -1,13 +1,18 @@
-"""Files that must outlive a power cut."""
+"""Writes files and folders that must outlive a power cut."""
 
 import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+_OWNER_ONLY = 0o700
+
 
 def write_durably(file: Path, data: bytes | Iterable[bytes], *, replace: bool = True) -> None:
-    """Whole or not at all, and private to the user. Unless `replace`, it raises FileExistsError."""
+    """Write a file whole or not at all, sync it to disk, and make it private to the user.
+
+    Missing folders are created. If the file exists and `replace` is False, this raises FileExistsError.
+    """
     make_private_folder(file.parent)
     descriptor, draft = tempfile.mkstemp(dir=file.parent, prefix=".")
     try:
@@ -15,18 +20,25 @@ def write_durably(file: Path, data: bytes | Iterable[bytes], *, replace: bool = 
             output.writelines([data] if isinstance(data, bytes) else data)
             output.flush()
             os.fsync(descriptor)
-        (os.replace if replace else os.link)(draft, file)
+        if replace:
+            Path(draft).replace(file)
+        else:
+            os.link(draft, file)  # unlike a rename, a link fails if the name is taken
     finally:
         Path(draft).unlink(missing_ok=True)
     _sync(file.parent)
 
 
 def make_private_folder(folder: Path, *, exist_ok: bool = True) -> None:
-    """With the folders above it."""
-    if not (exist_ok and folder.is_dir()):
-        make_private_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=exist_ok)
-        _sync(folder.parent)
+    """Create a folder and any missing ones above it, private to the user and synced to disk.
+
+    If the folder exists and `exist_ok` is False, this raises FileExistsError.
+    """
+    if exist_ok and folder.is_dir():
+        return
+    make_private_folder(folder.parent)
+    folder.mkdir(mode=_OWNER_ONLY, exist_ok=exist_ok)
+    _sync(folder.parent)
 
 
 def _sync(folder: Path) -> None:

@@ -1,4 +1,17 @@
-"""Every metric, named and explained. Workers update theirs once for each batch."""
+"""This module names and explains every metric.
+
+To add a metric:
+
+1. Define it below with `_counter`, `_gauge` or `_histogram`. Give its name, the text that explains it, and the names of
+   its labels. The name gains the prefix `turnlog_`; a counter's also gains `_total`, and a histogram's `_seconds`.
+2. Update it where the work happens, as in `metrics.ABORTS.labels("sink").inc()`. Do so once for each batch, not for
+   each record. The worker then serves it on `/metrics`; a series with labels appears when it is first used.
+3. Keep the values of each label few. Pass a tenant's id through `tenant_label`, and never label by chat.
+4. If operators should watch it, add a panel in `deploy/production/grafana/dashboards`, or a rule in
+   `deploy/production/alerts.yml` with a case in `tests/integration/test_monitoring.py`.
+
+A value that is measured at each scrape belongs in a function such as `lag_metrics` or `writer_metrics` instead.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,7 +19,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 REGISTRY = CollectorRegistry()
-"""The workers'. A host application's own registry is never touched."""
+"""This registry holds the workers' metrics, so that a host application's own registry is never touched."""
 ProcessCollector(registry=REGISTRY)
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
@@ -45,29 +58,35 @@ _tenants: set[str] = set()
 
 
 def tenant_label(tenant_id: str) -> str:
-    """A worker names the first hundred tenants that it meets."""
+    """Return the label for a tenant: its id if it is among the first hundred that this worker met, else "(other)"."""
     if len(_tenants) < _MAX_TENANTS:
         _tenants.add(tenant_id)
     return tenant_id if tenant_id in _tenants else "(other)"
 
 
 def count(outcome: str, events: int, size_bytes: int) -> None:
+    """Add a number of events, and the total size of their records, to the counters for an outcome."""
     EVENTS.labels(outcome).inc(events)
     BYTES.labels(outcome).inc(size_bytes)
 
 
 def lag_metrics(lags: Mapping[str, tuple[int, float]] | None) -> Iterator[Metric]:
-    """A server measures these for each scrape, so that they go on rising while a worker is dead."""
+    """Yield the metrics for each stage's lag in offsets and seconds. `lags` is None if it could not be measured.
+
+    A server measures the lag for each scrape, so that it goes on rising while a worker is dead.
+    """
     yield GaugeMetricFamily("turnlog_lag_known", "1 if Kafka and Postgres both answered", lags is not None)
     events = GaugeMetricFamily("turnlog_lag_events", "Offsets that a stage has still to process", labels=["stage"])
     seconds = GaugeMetricFamily("turnlog_lag_seconds", "How long the oldest of them has been known", labels=["stage"])
     for stage, (offsets, age_s) in (lags or {}).items():
         events.add_metric([stage], offsets)
         seconds.add_metric([stage], age_s)
-    yield from (events, seconds)
+    yield events
+    yield seconds
 
 
 def writer_metrics(written: int, delivered: int, lost: int, queued: int, spool_bytes: int) -> Iterator[Metric]:
+    """Yield a writer's metrics, for the registry of the application that holds the writer."""
     events = CounterMetricFamily("turnlog_writer_events", "Events written, delivered and lost", labels=["outcome"])
     for outcome, number in {"written": written, "delivered": delivered, "lost": lost}.items():
         events.add_metric([outcome], number)

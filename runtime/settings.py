@@ -20,127 +20,201 @@ _NUMBERS = {
     "http_port": range(2**16),
     "metrics_port": range(2**16),
 }
+# Digits alone, or in groups of three as in 50,000 and 50_000.
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,19}|[0-9]{1,3}([,_][0-9]{3}){1,6}")
+_TOPIC_PREFIX = re.compile(r"[A-Za-z0-9._-]{1,120}")
+_SCHEME_OR_SEPARATOR = re.compile(r"\w+://|[,;]")
+_SPOOL_NAME_CHARS = 16
 
 
 def default_home() -> Path:
+    """Return the folder that TURNLOG_HOME names, or else `~/.turnlog`, as an absolute path."""
     return Path(variable("home") or "~/.turnlog").expanduser().absolute()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Says where Kafka, Postgres and the stores are, and how a writer, a reader or a worker behaves.
+
+    `Settings.load()` reads each field from the variable of the same name, such as TURNLOG_TOPIC_PREFIX for
+    `topic_prefix`. The constructor reads only TURNLOG_HOME. Both raise SettingsError for a number that is out of
+    range, or a topic prefix that Kafka would not accept. Settings are immutable; `override` makes a changed copy.
+    """
+
     bootstrap_servers: str | None = None
+    """These are Kafka's brokers, as `host:port` separated by commas. None means the local stack's."""
     database_url: str | None = field(default=None, repr=False)
+    """This is the connection string for Postgres. None means the local stack's."""
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """librdkafka settings for every client, such as `security.protocol`."""
+    """Every Kafka client gets these librdkafka settings, except those that the guarantees rest on, such as `acks`.
+
+    The variable TURNLOG_KAFKA_SECURITY_PROTOCOL sets `security.protocol`, and so on.
+    """
     topic_prefix: str = "turnlog"
+    """The names of topics, consumer groups and transactional ids begin with this."""
     partitions: int | None = None
+    """The first migration creates the topics with this many partitions. None means 32, or 8 in the local stack."""
     replication_factor: int | None = None
+    """A new topic gets this many replicas. None means 3, or the number of brokers if that is lower."""
     worker_id: str | None = None
+    """This stable name lets a restarted worker take its partitions back at once. It must be unique within a role."""
     artifact_url: str | None = None
+    """This folder or `s3://` URL holds large values and checkpoints. `artifact_address` tells the default."""
     price_file: str | None = None
+    """This file holds the user's own prices for models."""
     spool_dir: str | None = None
+    """A writer keeps events under this folder while Kafka is away. None means `spool` in `home`."""
     spool_max_bytes: int = 2**30
+    """The spool may grow to this size. Zero turns it off."""
     signing_key: str | None = None
+    """This file holds the private key that signs checkpoints. None means `signing-key.pem` in `home`."""
     public_keys: str | None = None
+    """This file holds the public keys whose checkpoints are trusted. None means `public-keys.pem` in `home`."""
     http_host: str = "127.0.0.1"
+    """The server listens on this address."""
     http_port: int = 8080
+    """The server listens on this port."""
     metrics_host: str = "127.0.0.1"
+    """A worker serves its metrics and probes on this address."""
     metrics_port: int | None = None
+    """A worker serves its metrics and probes on this port. With None it serves neither."""
     schema_registry_url: str | None = field(default=None, repr=False)
+    """If this is set, records are written in that Schema Registry's framing. It may hold `user:password@`."""
     rate_limit: int = 50_000
-    """Events a second, for each tenant at each server."""
+    """Each server accepts this many events a second from each tenant."""
     projections: Sequence[str] = ()
-    """The modules that define a user's own projections."""
+    """These modules define the user's own projections."""
     home: Path = field(default_factory=default_home)
+    """This folder holds the local stack, and by default the spool and the keys."""
 
     def __post_init__(self) -> None:
         for name, allowed in _NUMBERS.items():
-            if (value := getattr(self, name)) is not None and not allowed.start <= value < allowed.stop:
-                raise SettingsError(f"TURNLOG_{name.upper()} must be from {allowed[0]} to {allowed[-1]:,}, not {value}")
-        if not re.fullmatch(r"[A-Za-z0-9._-]{1,120}", self.topic_prefix):
+            _check_number(name, getattr(self, name), allowed)
+        if not _TOPIC_PREFIX.fullmatch(self.topic_prefix):
             raise SettingsError(f"TURNLOG_TOPIC_PREFIX has letters, digits and ._- only, unlike {self.topic_prefix!r}")
 
     @classmethod
     def load(cls, **arguments: Any) -> Self:
-        """The arguments, over the environment."""
+        """Return the settings that the TURNLOG_* variables give, with the keyword arguments taking precedence.
+
+        The arguments are named as the fields are, and one that is None is ignored. `kafka` must be a dict, and is
+        merged with the TURNLOG_KAFKA_* variables. Raises SettingsError if a variable is malformed, or if its name
+        looks like a misspelling.
+        """
         names = [each.name for each in fields(cls) if each.name not in ("kafka", "home")]
         refuse_misspellings([*names, "home", "cache"])
-        values = {name: _parsed(name, text) for name in names if (text := variable(name))}
-        kafka = {
-            name.removeprefix(_KAFKA_PREFIX).replace("_", "."): text
-            for name in variable_names()
-            if name.startswith(_KAFKA_PREFIX) and (text := variable(name))
-        }
-        return cls(**values, kafka=kafka | arguments.pop("kafka", {})).override(**arguments)
+        values = {}
+        for name in names:
+            if text := variable(name):
+                values[name] = _parsed(name, text)
+        kafka = _kafka_variables() | arguments.pop("kafka", {})
+        return cls(**values, kafka=kafka).override(**arguments)
 
     def override(self, **arguments: Any) -> Self:
-        return replace(self, **{name: value for name, value in arguments.items() if value is not None})
+        """Return a copy in which the named fields are replaced. An argument that is None leaves its field as it is."""
+        changes = {name: value for name, value in arguments.items() if value is not None}
+        return replace(self, **changes)
 
     @property
     def events_topic(self) -> str:
+        """Return the name of the topic to which producers write events."""
         return f"{self.topic_prefix}.events"
 
     @property
     def stamped_topic(self) -> str:
+        """Return the name of the topic to which the stamper writes rows."""
         return f"{self.topic_prefix}.stamped"
 
     @property
     def dead_letters_topic(self) -> str:
+        """Return the name of the topic to which the stamper writes the records that it rejects."""
         return f"{self.topic_prefix}.dead-letters"
 
     @property
     def log_topics(self) -> list[str]:
+        """Return the names of the topics of events, rows and dead letters."""
         return [self.events_topic, self.stamped_topic, self.dead_letters_topic]
 
     def projection_topic(self, name: str) -> str:
+        """Return the name of the topic that holds the named projection's entities."""
         return f"{self.topic_prefix}.projections.{name}"
 
     @property
     def cursors_topic(self) -> str:
+        """Return the name of the topic in which the projector notes how far it has folded each chat."""
         return f"{self.topic_prefix}.projector-cursors"
 
     @property
     def stack_file(self) -> Path:
-        """Where the local stack leaves its addresses."""
+        """Return the file in which the local stack leaves its addresses."""
         return self.home / "stack.json"
 
     def kafka_address(self) -> str:
-        return self.bootstrap_servers or self._from_local_stack("bootstrap_servers")
+        """Return `bootstrap_servers`, or else the local stack's. Raises SettingsError if there is neither."""
+        if self.bootstrap_servers:
+            return self.bootstrap_servers
+        return self._from_local_stack("bootstrap_servers")
 
     def database_address(self) -> str:
-        return self.database_url or self._from_local_stack("database_url")
+        """Return `database_url`, or else the local stack's. Raises SettingsError if there is neither."""
+        if self.database_url:
+            return self.database_url
+        return self._from_local_stack("database_url")
 
     def spool_folder(self) -> Path:
-        """One for each log, so that events never reach another one."""
-        log = f"{self.bootstrap_servers or self.home} {self.topic_prefix}"
-        return (
-            Path(self.spool_dir or self.home / "spool").expanduser().absolute() / sha256(log.encode()).hexdigest()[:16]
-        )
+        """Return the spool of this cluster and topic prefix. Each log has its own, so events never reach another."""
+        spools = Path(self.spool_dir or self.home / "spool").expanduser().absolute()
+        log_identity = f"{self.bootstrap_servers or self.home} {self.topic_prefix}"
+        return spools / sha256(log_identity.encode()).hexdigest()[:_SPOOL_NAME_CHARS]
 
     def artifact_address(self) -> str | None:
-        """The default folder is for the local Kafka only: elsewhere it would be a copy on one writer's disk."""
+        """Return where the artifact store is, or None if there is none.
+
+        Without `artifact_url` it is a folder in `home`, but only with the local stack's own Kafka. With any other
+        cluster, that folder would be on one writer's disk, where no reader could find it.
+        """
         if self.artifact_url or not self.stack_file.exists():
             return self.artifact_url
         stack = json.loads(self.stack_file.read_bytes())
-        is_local = stack.get("runs_kafka") and self.kafka_address() == stack["bootstrap_servers"]
-        return str(self.home / "artifacts") if is_local else None
+        if stack.get("runs_kafka") and self.kafka_address() == stack["bootstrap_servers"]:
+            return str(self.home / "artifacts")
+        return None
 
     def _from_local_stack(self, name: str) -> str:
         try:
-            return str(json.loads(self.stack_file.read_bytes())[name])
+            stack = json.loads(self.stack_file.read_bytes())
         except FileNotFoundError:
             raise SettingsError(
                 f"TURNLOG_{name.upper()} is not set and there is no local stack in {self.home}; "
                 "set it, or run `turnlog up`"
             ) from None
+        return str(stack[name])
+
+
+def _check_number(name: str, value: int | None, allowed: range) -> None:
+    lowest = allowed.start
+    highest = allowed.stop - 1
+    if value is not None and not lowest <= value < allowed.stop:
+        raise SettingsError(f"TURNLOG_{name.upper()} must be from {lowest} to {highest:,}, not {value}")
+
+
+def _kafka_variables() -> dict[str, str]:
+    """Return the TURNLOG_KAFKA_* variables under librdkafka's names."""
+    kafka = {}
+    for name in variable_names():
+        if not name.startswith(_KAFKA_PREFIX):
+            continue
+        if text := variable(name):
+            kafka[name.removeprefix(_KAFKA_PREFIX).replace("_", ".")] = text
+    return kafka
 
 
 def _parsed(name: str, text: str) -> Any:
     if name == "projections":
         return text.replace(",", " ").split()
     if name == "bootstrap_servers":  # each client has its own idea of separators and schemes
-        return ",".join(re.sub(r"\w+://|[,;]", " ", text).split())
+        addresses = _SCHEME_OR_SEPARATOR.sub(" ", text).split()
+        return ",".join(addresses)
     if name not in _NUMBERS:
         return text
     if not _WHOLE_NUMBER.fullmatch(text):

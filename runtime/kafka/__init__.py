@@ -1,4 +1,4 @@
-"""Kafka clients, and what they can tell of topics and offsets."""
+"""This package makes Kafka clients, and asks them about topics and offsets."""
 
 from turnlog.runtime.kafka.clients import TIMEOUT_S, admin, consumer, producer
 from turnlog.runtime.kafka.topics import (

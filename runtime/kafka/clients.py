@@ -1,41 +1,29 @@
-"""Kafka clients. A user's settings override our tuning, but never what the guarantees rest on."""
+"""Makes Kafka clients. A user's settings override our tuning, but never the settings that the guarantees rest on.
+
+Each function raises SettingsError if Kafka's address is unknown, or if librdkafka refuses a setting.
+"""
 
 import logging
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from confluent_kafka import (
-    Consumer,
-    KafkaException,
-    Producer,
-)
+from confluent_kafka import Consumer, KafkaException, Producer
 from confluent_kafka.admin import AdminClient
 
 from turnlog.runtime.settings import Settings, SettingsError
-from turnlog.schemas.limits import MAX_RECORD_BYTES
+from turnlog.runtime.workarounds.librdkafka_repeated_logs import RepeatFilter
+from turnlog.runtime.workarounds.librdkafka_stale_metadata import FREQUENT_REFRESH
+from turnlog.schemas.limits import MAX_RECORD_BYTES, MIB
 
 TIMEOUT_S = 10
+"""A request to Kafka, or a transaction, may take this many seconds."""
+
+_SYSLOG_ERRORS = 3
 
 Client = TypeVar("Client")
 
-
-class _Unrepeated(logging.Filter):
-    """librdkafka logs every attempt to reconnect. One line of each kind in ten seconds says as much."""
-
-    def __init__(self) -> None:
-        self._quiet_until: dict[str, float] = {}
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        kind = record.getMessage().partition(" ")[0]
-        if time.monotonic() < self._quiet_until.get(kind, 0):
-            return False
-        self._quiet_until[kind] = time.monotonic() + 10
-        return True
-
-
 _log = logging.getLogger("turnlog.kafka")
-_log.addFilter(_Unrepeated())
+_log.addFilter(RepeatFilter())
 
 _TUNING = {
     "client.id": "turnlog",
@@ -55,8 +43,8 @@ def _client(
         "bootstrap.servers": settings.kafka_address(),
         "allow.auto.create.topics": False,
         "logger": _log,
-        # Level 3 and below: a setting meant for one kind of client draws a warning from the other kinds.
-        "log_level": 3,
+        # No warnings, since a setting that is meant for one kind of client draws one from the other kinds.
+        "log_level": _SYSLOG_ERRORS,
     }
     try:
         return kind({**_TUNING, **tuning, **settings.kafka, **ours, **guarantees})
@@ -65,6 +53,10 @@ def _client(
 
 
 def producer(settings: Settings, guarantees: Mapping[str, Any]) -> Producer:
+    """Return an idempotent producer that waits for all in-sync replicas, and partitions as Java's clients do.
+
+    `guarantees` holds further librdkafka settings, which a user cannot override.
+    """
     tuning = {"compression.type": "lz4", "linger.ms": 20, "retry.backoff.ms": 10}
     always = {
         "enable.idempotence": True,
@@ -79,13 +71,18 @@ def producer(settings: Settings, guarantees: Mapping[str, Any]) -> Producer:
 
 
 def consumer(settings: Settings, group: str, guarantees: Mapping[str, Any] | None = None) -> Consumer:
+    """Return a consumer for the group, which reads only committed records and commits no offsets by itself.
+
+    It reports an offset that Kafka lacks as an error, and does not jump to another. `guarantees` holds further
+    librdkafka settings, which a user cannot override.
+    """
     tuning = {
         "session.timeout.ms": 6000,
         "heartbeat.interval.ms": 1000,
         "fetch.queue.backoff.ms": 10,
         "fetch.wait.max.ms": 200,
         "queued.max.messages.kbytes": 32 * 1024,
-        "fetch.max.bytes": 16 * 1024 * 1024,
+        "fetch.max.bytes": 16 * MIB,
         "topic.metadata.refresh.interval.ms": 30_000,
     }
     always = {
@@ -103,5 +100,5 @@ def consumer(settings: Settings, group: str, guarantees: Mapping[str, Any] | Non
 
 
 def admin(settings: Settings) -> AdminClient:
-    # It has no traffic of its own from which to learn that a leader has moved.
-    return _client(AdminClient, settings, {"topic.metadata.refresh.interval.ms": 1000}, {})
+    """Return a client that creates and describes topics, and looks up offsets and consumer groups."""
+    return _client(AdminClient, settings, tuning=FREQUENT_REFRESH, guarantees={})

@@ -1,6 +1,5 @@
-"""Topics, their partitions, and the offsets that they hold."""
+"""Describes topics, their partitions, and the offsets that they hold."""
 
-import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -14,18 +13,19 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from turnlog.runtime.kafka.clients import (
-    TIMEOUT_S,
-)
-
-_ELECTION_S = 3
+from turnlog.runtime.kafka.clients import TIMEOUT_S
+from turnlog.runtime.workarounds.librdkafka_leaderless_partitions import retry_until_elected
+from turnlog.runtime.workarounds.librdkafka_stale_metadata import refresh_controller
 
 
 class Partition(NamedTuple):
+    """Names one partition of one topic. It prints as `topic[number]`."""
+
     topic: str
     number: int
 
     def at(self, offset: int) -> TopicPartition:
+        """Return an offset of this partition in the form that confluent-kafka takes."""
         return TopicPartition(self.topic, self.number, offset)
 
     def __str__(self) -> str:
@@ -33,17 +33,20 @@ class Partition(NamedTuple):
 
 
 class Topic(NamedTuple):
+    """Describes a topic as Kafka has it, or as the database has recorded it."""
+
     name: str
     topic_id: str
+    """Kafka gives a topic a new id when it is deleted and created again."""
     partitions: int
 
 
 def describe_topics(client: AdminClient, names: Collection[str]) -> dict[str, Topic]:
-    """Those of the topics that exist."""
-    # The request goes to the broker that the last metadata named as controller, even if that one has died since.
-    client.list_topics(next(iter(names)), timeout=TIMEOUT_S)
+    """Return those of the named topics that exist, by name. At least one name must be given."""
+    refresh_controller(client, any_topic=next(iter(names)), timeout_s=TIMEOUT_S)
+    futures = client.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_S)
     topics = {}
-    for name, future in client.describe_topics(TopicCollection(list(names)), request_timeout=TIMEOUT_S).items():
+    for name, future in futures.items():
         try:
             found = future.result()
         except KafkaException as error:
@@ -55,35 +58,35 @@ def describe_topics(client: AdminClient, names: Collection[str]) -> dict[str, To
 
 
 def unassigned_topics(client: AdminClient, group: str, topics: set[str]) -> set[str]:
-    """Those that no member of the group reads. None while it rebalances."""
-    found = client.describe_consumer_groups([group], request_timeout=TIMEOUT_S)[group].result()
+    """Return those of the topics that no member of the group reads. The set is empty unless the group is stable."""
+    futures = client.describe_consumer_groups([group], request_timeout=TIMEOUT_S)
+    found = futures[group].result()
     if found.state != ConsumerGroupState.STABLE:
         return set()
-    return topics - {each.topic for member in found.members for each in member.assignment.topic_partitions}
+    assigned = {partition.topic for member in found.members for partition in member.assignment.topic_partitions}
+    return topics - assigned
 
 
 def first_offsets(client: AdminClient, partitions: Collection[Partition]) -> dict[Partition, int]:
+    """Return the oldest offset that each partition still holds."""
     return _list_offsets(client, partitions, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
 
 def end_offsets(client: AdminClient, partitions: Collection[Partition]) -> dict[Partition, int]:
-    """The true ends, with open transactions included."""
+    """Return the offset after each partition's last record, counting the records of open transactions too."""
     return _list_offsets(client, partitions, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
 
 def _list_offsets(client: AdminClient, partitions: Collection[Partition], spec: OffsetSpec) -> dict[Partition, int]:
     if not partitions:
         return {}
-    deadline = time.monotonic() + _ELECTION_S
-    while True:
+
+    def request() -> dict[Partition, int]:
         futures = client.list_offsets(
-            {TopicPartition(*partition): spec for partition in partitions},
+            {TopicPartition(partition.topic, partition.number): spec for partition in partitions},
             isolation_level=IsolationLevel.READ_UNCOMMITTED,
             request_timeout=TIMEOUT_S,
         )
-        try:
-            return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}
-        except KafkaException as error:  # a new partition has no leader for a moment
-            if error.args[0].code() != KafkaError.NOT_LEADER_FOR_PARTITION or time.monotonic() > deadline:
-                raise
-            time.sleep(0.1)
+        return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}
+
+    return retry_until_elected(request)

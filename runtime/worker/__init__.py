@@ -1,1 +1,1 @@
-"""What every worker process has: the batch loop, health, logs and resource limits."""
+"""This package holds what the workers share: the batch loop, health, lag, logs and resource limits."""

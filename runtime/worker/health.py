@@ -1,8 +1,9 @@
-"""A worker's health, and the port that serves it with the metrics."""
+"""Tracks a worker's health, and serves it over HTTP together with the metrics."""
 
 import threading
 import time
 from contextlib import suppress
+from http import HTTPStatus
 from http.server import ThreadingHTTPServer
 
 from prometheus_client import MetricsHandler
@@ -12,25 +13,38 @@ from turnlog.runtime.settings import Settings, SettingsError
 
 # Above the longest that a loop waits for Kafka or Postgres in one turn.
 _DEAD_AFTER_S = 180
+# The server polls only to notice a request to shut down, which it never gets.
+_SHUTDOWN_POLL_S = 3600
 
 
 class Health:
+    """Holds what a worker's loop last reported, for the liveness and readiness probes."""
+
     def __init__(self) -> None:
         self.problem: str | None = "it is starting"
+        """This says why the worker is not ready. It is None while the worker is ready."""
         self._beat_at = time.monotonic()
 
     def beat(self, role: str, problem: str | None) -> None:
-        """From the worker's own loop, so that a loop that hangs fails the liveness probe."""
-        self._beat_at, self.problem = time.monotonic(), problem
+        """Note that the worker is alive, and why it is not ready if there is a `problem`.
+
+        Call this from the worker's own loop, so that a loop that hangs fails the liveness probe.
+        """
+        self._beat_at = time.monotonic()
+        self.problem = problem
         metrics.READY.labels(role).set(problem is None)
 
     @property
     def hang(self) -> str | None:
+        """Return why the worker counts as dead, or None if its loop has beaten within three minutes."""
         silent_s = time.monotonic() - self._beat_at
-        return f"its loop has not turned for {silent_s:.0f} s" if silent_s > _DEAD_AFTER_S else None
+        if silent_s > _DEAD_AFTER_S:
+            return f"its loop has not turned for {silent_s:.0f} s"
+        return None
 
 
 HEALTH = Health()
+"""A process runs one worker, and this is its health."""
 
 
 class _Handler(MetricsHandler):
@@ -42,20 +56,29 @@ class _Handler(MetricsHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        if self.path not in ("/healthz", "/readyz"):
+        if self.path == "/healthz":
+            self._answer_probe(HEALTH.hang)
+        elif self.path == "/readyz":
+            self._answer_probe(HEALTH.hang or HEALTH.problem)
+        else:
             super().do_GET()
-            return
-        problem = HEALTH.hang or (HEALTH.problem if self.path == "/readyz" else None)
-        self.send_response(503 if problem else 200)
+
+    def _answer_probe(self, problem: str | None) -> None:
+        self.send_response(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK)
         self.send_header("Content-Type", "text/plain; charset=utf-8")
         self.end_headers()
         self.wfile.write((problem or "ok").encode(errors="replace"))
 
 
 def serve_health(settings: Settings) -> None:
-    if settings.metrics_port is not None:
-        try:
-            server = ThreadingHTTPServer((settings.metrics_host, settings.metrics_port), _Handler)
-        except OSError as error:
-            raise SettingsError(f"TURNLOG_METRICS_PORT {settings.metrics_port}: {error}") from None
-        threading.Thread(target=server.serve_forever, args=[3600], name="turnlog-health", daemon=True).start()
+    """Serve `/metrics`, `/healthz` and `/readyz` on a background thread, if the settings name a metrics port.
+
+    Raises SettingsError if the port cannot be opened.
+    """
+    if settings.metrics_port is None:
+        return
+    try:
+        server = ThreadingHTTPServer((settings.metrics_host, settings.metrics_port), _Handler)
+    except OSError as error:
+        raise SettingsError(f"TURNLOG_METRICS_PORT {settings.metrics_port}: {error}") from None
+    threading.Thread(target=server.serve_forever, args=[_SHUTDOWN_POLL_S], name="turnlog-health", daemon=True).start()

@@ -1,7 +1,7 @@
-"""How far behind each stage is."""
+"""Measures how far the stamper, the projector and the sink are behind their topics."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from typing import NamedTuple
 
 from turnlog.runtime import kafka
@@ -15,39 +15,83 @@ _REMEMBERED_ENDS = 1000
 
 
 class Lag(NamedTuple):
+    """Says how far one stage is behind, over all of its partitions."""
+
     events: int
+    """This counts the offsets that are still to be processed, which include transaction markers."""
     seconds: float
+    """The meter first saw the oldest of those offsets this long ago."""
+
+
+class _Sighting(NamedTuple):
+    end_offset: int
+    seen_at: float
+
+
+class _EndHistory:
+    """Remembers when a partition was first seen to end at each offset that a stage has not reached yet."""
+
+    def __init__(self) -> None:
+        self._sightings: deque[_Sighting] = deque()
+
+    def note(self, end_offset: int, now: float) -> None:
+        if len(self._sightings) >= _REMEMBERED_ENDS:
+            return
+        if self._sightings:
+            newest = self._sightings[-1]
+            if end_offset <= newest.end_offset:
+                return
+        self._sightings.append(_Sighting(end_offset, now))
+
+    def age_s(self, position: int, end_offset: int, now: float) -> float:
+        """Return the age of the oldest sighting that still lies ahead of `position`, and forget those before it."""
+        while self._sightings:
+            oldest = self._sightings[0]
+            # A sighting beyond the end is of records that Kafka has lost.
+            if position < oldest.end_offset <= end_offset:
+                return now - oldest.seen_at
+            self._sightings.popleft()
+        return 0.0
 
 
 class LagMeter:
-    """It tells an offset's age from when an earlier measurement first saw it."""
+    """Measures lag again and again. It tells an offset's age from the measurement that first saw the offset."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._admin = settings, kafka.admin(settings)
-        self._ends: dict[tuple[str, Partition], deque[tuple[int, float]]] = {}
+        self._settings = settings
+        self._admin = kafka.admin(settings)
+        self._histories: dict[tuple[str, Partition], _EndHistory] = defaultdict(_EndHistory)
 
     def measure(self) -> dict[str, Lag]:
-        # Upstream first: an event that moves on meanwhile is then counted twice, not missed.
+        """Ask Kafka and Postgres, and return the lag of the "stamper", the "projector" and the "sink"."""
         settings = self._settings
         with connect(settings) as connection:
-            lags = {
-                role: self._behind(role, committed_offsets(self._admin, group_of(settings, role), topic))
-                for role, topic in (("stamper", settings.events_topic), ("projector", settings.stamped_topic))
+            # Upstream first: an event that moves on meanwhile is then counted twice, not missed.
+            return {
+                "stamper": self._lag_of_group("stamper", settings.events_topic),
+                "projector": self._lag_of_group("projector", settings.stamped_topic),
+                "sink": self._lag_at("sink", sink_offsets(connection)),
             }
-            return lags | {"sink": self._behind("sink", sink_offsets(connection))}
 
-    def _behind(self, stage: str, offsets: dict[Partition, int]) -> Lag:
-        now, events, oldest = time.monotonic(), 0, time.monotonic()
-        for partition, end in kafka.end_offsets(self._admin, offsets).items():
-            seen = self._ends.setdefault((stage, partition), deque())
-            if len(seen) < _REMEMBERED_ENDS and (not seen or seen[-1][0] < end):
-                seen.append((end, now))
-            while seen and (seen[0][0] <= offsets[partition] or seen[0][0] > end):
-                seen.popleft()
-            events, oldest = events + abs(end - offsets[partition]), min(oldest, seen[0][1] if seen else now)
-        return Lag(events, now - oldest)
+    def _lag_of_group(self, stage: str, topic: str) -> Lag:
+        positions = committed_offsets(self._admin, group_of(self._settings, stage), topic)
+        return self._lag_at(stage, positions)
+
+    def _lag_at(self, stage: str, positions: dict[Partition, int]) -> Lag:
+        now = time.monotonic()
+        events = 0
+        seconds = 0.0
+        for partition, end_offset in kafka.end_offsets(self._admin, positions).items():
+            position = positions[partition]
+            # A position beyond the end means that Kafka has lost records, which must not look like being caught up.
+            events += abs(end_offset - position)
+            history = self._histories[stage, partition]
+            history.note(end_offset, now)
+            seconds = max(seconds, history.age_s(position, end_offset, now))
+        return Lag(events, seconds)
 
 
 def lag_by_stage(settings: Settings) -> dict[str, int]:
-    """In offsets."""
-    return {stage: lag.events for stage, lag in LagMeter(settings).measure().items()}
+    """Measure once, and return the number of offsets that each stage has still to process."""
+    lags = LagMeter(settings).measure()
+    return {stage: lag.events for stage, lag in lags.items()}

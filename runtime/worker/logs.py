@@ -1,4 +1,4 @@
-"""Workers' logs: a JSON object a line."""
+"""Writes a worker's log as JSON, with one object on each line."""
 
 import json
 import logging
@@ -8,6 +8,8 @@ import traceback
 
 from turnlog.schemas.times import to_iso
 
+_MICROSECONDS_PER_SECOND = 1e6
+
 
 class _JsonLines(logging.Formatter):
     def __init__(self, role: str) -> None:
@@ -15,9 +17,16 @@ class _JsonLines(logging.Formatter):
         self._role = role
 
     def format(self, record: logging.LogRecord) -> str:
-        line = {"time": to_iso(int(record.created * 1e6)), "level": record.levelname.lower(), "role": self._role}
-        line["message"] = record.getMessage()
-        if record.exc_info and (error := record.exc_info[1]):
+        line = {
+            "time": to_iso(int(record.created * _MICROSECONDS_PER_SECOND)),
+            "level": record.levelname.lower(),
+            "role": self._role,
+            "message": record.getMessage(),
+        }
+        error = None
+        if record.exc_info:
+            _, error, _ = record.exc_info
+        if error:
             # Without the error's own message, which can quote a payload.
             line["error"] = type(error).__qualname__
             line["stack"] = "".join(["Traceback:\n", *traceback.format_tb(error.__traceback__)])
@@ -29,7 +38,10 @@ def _log_bug(error: BaseException | None) -> None:
 
 
 def log_as_json(role: str) -> None:
-    """Also what Python would print itself: warnings, and errors that nothing catches."""
+    """Send this process's log to standard error as JSON lines that name the role.
+
+    That includes what Python would print by itself: warnings, and errors that nothing catches.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(role))
     logging.basicConfig(handlers=[handler], force=True)

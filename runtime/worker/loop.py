@@ -1,4 +1,4 @@
-"""The one batch loop: it owns the consumer, and a step owns what becomes of the records."""
+"""The batch loop owns a worker's consumer, and hands the records to a step. `step.py` states their contract."""
 
 import logging
 import threading
@@ -18,13 +18,7 @@ from turnlog.runtime.postgres.connections import DatabaseUnavailableError, NotMi
 from turnlog.runtime.settings import Settings
 from turnlog.runtime.worker.groups import group_of
 from turnlog.runtime.worker.health import HEALTH
-from turnlog.runtime.worker.step import (
-    Assignment,
-    PartitionStoppedError,
-    StaleStateError,
-    Step,
-    split_into_batches,
-)
+from turnlog.runtime.worker.step import Assignment, PartitionStoppedError, StaleStateError, Step, split_into_batches
 from turnlog.schemas import TurnlogError
 
 _BATCH_RECORDS = 10_000
@@ -48,106 +42,174 @@ _RECOVERABLE = (
 
 
 class BatchLoop:
+    """Runs one step as a member of its role's consumer group.
+
+    Every rebalance and every recoverable error leads to the step's `recover`, so there is one way back to a known
+    state.
+    """
+
     def __init__(self, settings: Settings, step: Step) -> None:
         self._step = step
-        # A stable member takes its partitions back at once after a restart.
-        member = {"group.instance.id": settings.worker_id} if settings.worker_id else {}
-        self._consumer = kafka.consumer(settings, group := group_of(settings, step.name), member)
+        group = group_of(settings, step.name)
+        # A static member takes its partitions back at once after a restart.
+        membership = {"group.instance.id": settings.worker_id} if settings.worker_id else {}
+        self._consumer = kafka.consumer(settings, group, membership)
         subscribe = partial(self._consumer.subscribe, on_assign=self._on_assign, on_revoke=self._on_revoke)
         self._subscription = Subscription(settings, group, subscribe)
+
+        # What the group has given this member.
+        self._is_member = False
         self._owned: list[Partition] = []
         self._group_metadata: Any = None
+
+        # Of the owned partitions, those that the step has recovered have a position. Those that it has not told to
+        # wait are being read.
         self._positions: dict[Partition, int] = {}
         self._reading: set[Partition] = set()
-        self._stopped: dict[int, str] = {}
-        self._is_member = False
-        metrics.ABORTS.labels(step.name)
-        self._stale = False
-        self._check_at = self._retry_stopped_at = self._next_batch_at = 0.0
+        self._stop_reasons: dict[int, str] = {}
+        self._must_recover = False
+
+        self._check_at = 0.0
+        self._retry_stopped_at = 0.0
+        self._next_batch_at = 0.0
+        metrics.ABORTS.labels(step.name)  # so that the series shows 0 before the first abort
 
     def run(self, stop: threading.Event) -> None:
+        """Consume until `stop` is set, and then close the step and the consumer. A batch under way is finished first.
+
+        Raises any error of the step that is not recoverable, and TurnlogError if the consumer fails for good, as it
+        does when another worker takes its id.
+        """
         try:
             while not stop.is_set():
                 try:
                     self._turn()
-                    self._beat(None)
+                    self._beat(self._standing_problem())
                 except PartitionStoppedError as error:
                     self._stop_partition(error)
                 except _RECOVERABLE as error:
-                    log.warning("%s starts again from its last commit: %s", self._step.name, error)
-                    metrics.ABORTS.labels(self._step.name).inc()
-                    self._beat(str(error))
-                    self._stale = True
+                    self._abort(error)
                     stop.wait(_BACKOFF_S)
         finally:
             self._step.close()
             self._consumer.close()
 
-    def _beat(self, error: str | None) -> None:
-        metrics.STOPPED_PARTITIONS.labels(self._step.name).set(len(self._stopped))
-        stop = next((f"partition {number} is stopped: {reason}" for number, reason in self._stopped.items()), None)
-        HEALTH.beat(self._step.name, error or stop or (None if self._is_member else "it is joining its group in Kafka"))
-
     def _turn(self) -> None:
         self._subscription.follow(self._step.topics, {partition.topic for partition in self._owned})
         messages = self._poll()
-        if self._stopped and time.monotonic() >= self._retry_stopped_at:
-            self._stopped.clear()
-            self._stale = True
-        if self._stale:
-            self._recover()  # which reads these messages again
-        elif batches := split_into_batches(messages, {each: self._positions[each] for each in self._reading}):
-            self._next_batch_at = time.monotonic() + self._step.pace_s
-            with metrics.BATCH.labels(self._step.name).time():
-                self._step.process(batches)
-            self._positions |= {partition: batch.next_offset for partition, batch in batches.items()}
+        if self._stop_reasons and time.monotonic() >= self._retry_stopped_at:
+            self._stop_reasons.clear()
+            self._must_recover = True
+        if self._must_recover:
+            self._recover()  # which rewinds, so these messages come again
+        else:
+            self._process(messages)
         if time.monotonic() >= self._check_at:
-            self._read(self._positions.keys() - set(self._step.check(self._positions)))
-            self._check_at = time.monotonic() + _CHECK_EVERY_S
+            self._check()
 
     def _poll(self) -> list[Message]:
-        messages = self._consumer.consume(_BATCH_RECORDS, 0)
-        if not all(message.error() for message in messages):
+        messages = self._fetched_messages()
+        has_records = any(message.error() is None for message in messages)
+        if has_records:
             # They came during the last batch, so more will follow. A lone event is never held back.
-            if len(messages) < _BATCH_RECORDS and (early_s := self._next_batch_at - time.monotonic()) > 0:
-                time.sleep(early_s)
-                messages += self._consumer.consume(_BATCH_RECORDS, 0)
-        # `consume` alone would wait out its timeout for a full batch.
-        elif not messages and not self._stale and (first := self._consumer.poll(_POLL_S)) is not None:
-            messages = [first, *self._consumer.consume(_BATCH_RECORDS, 0)]
-        if messages and (error := messages[0].error()) and error.code() == KafkaError._FATAL:
-            raise TurnlogError(f"{self._step.name} cannot go on: {error.str()}")
+            messages = self._fill_until_due(messages)
+        elif not messages and not self._must_recover:
+            messages = self._wait_for_messages()
+        if messages:
+            self._raise_if_fatal(messages[0])
         return messages
+
+    def _fetched_messages(self) -> list[Message]:
+        """Return what the consumer has fetched already, without waiting."""
+        return self._consumer.consume(_BATCH_RECORDS, timeout=0)
+
+    def _fill_until_due(self, messages: list[Message]) -> list[Message]:
+        early_s = self._next_batch_at - time.monotonic()
+        if early_s <= 0 or len(messages) >= _BATCH_RECORDS:
+            return messages
+        time.sleep(early_s)
+        return messages + self._fetched_messages()
+
+    def _wait_for_messages(self) -> list[Message]:
+        # `consume` would wait out its time-out for a full batch, whereas `poll` returns with the first message.
+        first = self._consumer.poll(_POLL_S)
+        if first is None:
+            return []
+        return [first, *self._fetched_messages()]
+
+    def _raise_if_fatal(self, message: Message) -> None:
+        error = message.error()
+        if error and error.code() == KafkaError._FATAL:
+            raise TurnlogError(f"{self._step.name} cannot go on: {error.str()}")
+
+    def _process(self, messages: list[Message]) -> None:
+        positions = {partition: self._positions[partition] for partition in self._reading}
+        batches = split_into_batches(messages, positions)
+        if not batches:
+            return
+        self._next_batch_at = time.monotonic() + self._step.pace_s
+        with metrics.BATCH.labels(self._step.name).time():
+            self._step.process(batches)
+        for partition, batch in batches.items():
+            self._positions[partition] = batch.next_offset
+
+    def _check(self) -> None:
+        waiting = set(self._step.check(self._positions))
+        self._read(self._positions.keys() - waiting)
+        self._check_at = time.monotonic() + _CHECK_EVERY_S
 
     def _recover(self) -> None:
         self._read(set())
         self._positions = {}
-        if partitions := [partition for partition in self._owned if partition.number not in self._stopped]:
+        partitions = [partition for partition in self._owned if partition.number not in self._stop_reasons]
+        if partitions:
             self._positions = self._step.recover(Assignment(partitions, self._consumer, self._group_metadata))
             metrics.RECOVERIES.labels(self._step.name).inc()
             log.info("%s reads %d partitions", self._step.name, len(self._positions))
-        self._stale = False
-        self._check_at = 0
+        self._must_recover = False
+        self._check_at = 0  # the check is what starts the reading
 
     def _read(self, partitions: set[Partition]) -> None:
-        """Assigning again is how the loop rewinds, pauses and resumes."""
+        """Read only these partitions, each from its position. This is how the loop rewinds, pauses and resumes."""
         if partitions != self._reading:
             self._consumer.assign([partition.at(self._positions[partition]) for partition in partitions])
             self._reading = partitions
 
+    def _abort(self, error: Exception) -> None:
+        log.warning("%s starts again from its last commit: %s", self._step.name, error)
+        metrics.ABORTS.labels(self._step.name).inc()
+        self._beat(str(error) or self._standing_problem())
+        self._must_recover = True
+
     def _stop_partition(self, error: PartitionStoppedError) -> None:
         log.error("%s stopped partition %d: %s", self._step.name, error.number, error)
-        self._stopped[error.number] = str(error)
+        self._stop_reasons[error.number] = str(error)
         self._retry_stopped_at = time.monotonic() + _RETRY_STOPPED_AFTER_S
-        self._stale = True
+        self._must_recover = True
+
+    def _standing_problem(self) -> str | None:
+        """Return why the worker is not ready although its loop turns, if there is a reason."""
+        if self._stop_reasons:
+            number, reason = next(iter(self._stop_reasons.items()))
+            return f"partition {number} is stopped: {reason}"
+        if not self._is_member:
+            return "it is joining its group in Kafka"
+        return None
+
+    def _beat(self, problem: str | None) -> None:
+        metrics.STOPPED_PARTITIONS.labels(self._step.name).set(len(self._stop_reasons))
+        HEALTH.beat(self._step.name, problem)
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self._owned = [Partition(partition.topic, partition.partition) for partition in partitions]
-        self._group_metadata, self._is_member = consumer.consumer_group_metadata(), True
-        self._stale = True
+        self._group_metadata = consumer.consumer_group_metadata()
+        self._is_member = True
+        self._must_recover = True
         consumer.assign([])  # until the step has said where to start
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._owned, self._reading, self._stopped = [], set(), {}
+        self._owned = []
+        self._reading = set()
+        self._stop_reasons = {}
         self._is_member = False
-        self._stale = True
+        self._must_recover = True

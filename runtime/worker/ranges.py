@@ -1,4 +1,4 @@
-"""Reading a stretch of some partitions, outside any consumer group."""
+"""Reads a stretch of some partitions, without joining a consumer group."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -12,12 +12,18 @@ from turnlog.runtime.worker.step import Batch, StaleStateError, split_into_batch
 
 # Long enough for the broker to abort a dead owner's transaction.
 _PATIENCE_S = 30
+_BATCH_RECORDS = 5000
+_POLL_S = 0.05
 
 
 def read_ranges(
     settings: Settings, role: str, starts: Mapping[Partition, int], ends: Mapping[Partition, int]
 ) -> Iterator[tuple[Partition, Batch]]:
-    """The committed records from `starts` at least up to `ends`."""
+    """Yield each partition's committed records in batches, from its offset in `starts` up to the one in `ends`.
+
+    A partition's last batch may go beyond its end. `role` only gives the consumer its group id. Raises StaleStateError
+    if no partition moves for 30 seconds.
+    """
     positions = {partition: offset for partition, offset in starts.items() if offset < ends[partition]}
     if not positions:
         return
@@ -27,7 +33,8 @@ def read_ranges(
         while positions:
             if time.monotonic() > deadline:
                 raise StaleStateError(f"could not read {', '.join(map(str, positions))} to the end")
-            for partition, batch in split_into_batches(consumer.consume(5000, 0.05), positions).items():
+            messages = consumer.consume(_BATCH_RECORDS, _POLL_S)
+            for partition, batch in split_into_batches(messages, positions).items():
                 yield partition, batch
                 deadline = time.monotonic() + _PATIENCE_S
                 positions[partition] = batch.next_offset

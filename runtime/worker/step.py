@@ -1,4 +1,8 @@
-"""The contract between the batch loop and a step."""
+"""The contract between the batch loop and a step.
+
+To add a worker that consumes topics, write a class that fits `Step`, and run it with
+`BatchLoop(settings, step).run(stop)`. The checkpointer is the smallest example.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -11,13 +15,13 @@ from turnlog.runtime.kafka import Partition
 
 
 class StaleStateError(Exception):
-    """What the step holds in memory no longer matches Kafka or Postgres; a recovery mends it."""
+    """What the step holds in memory no longer matches Kafka or Postgres. The loop answers by calling `recover`."""
 
 
 class PartitionStoppedError(Exception):
-    """Going on would lose, repeat or reorder events. The message says what the operator must do.
+    """Going on with a partition would lose, repeat or reorder events. `reason` says what the operator must do.
 
-    A chat keeps its partition number from topic to topic, so the number is what stops.
+    A chat keeps its partition number from topic to topic, so the loop stops that `number` in all of the step's topics.
     """
 
     def __init__(self, number: int, reason: str) -> None:
@@ -27,55 +31,158 @@ class PartitionStoppedError(Exception):
 
 @dataclass
 class Batch:
-    """One partition's new records. There may be none, when only the position has moved."""
+    """Holds one partition's new records, and the stretch of offsets that they come from."""
 
     first_offset: int
+    """The stretch begins here, where the partition's last batch ended or where `recover` said to go on."""
     next_offset: int
+    """The partition goes on here once the batch is done. This is the offset for a step to store."""
     records: list[Message] = field(default_factory=list)
+    """The records come in the order of their offsets, and none is of an open or an aborted transaction.
+
+    Transaction markers and aborted records take up offsets too. So the records' offsets can have gaps, and the list
+    is empty when only the position has moved.
+    """
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """Tells a step which partitions it owns."""
+
     partitions: list[Partition]
+    """The list is never empty, and leaves out the partitions that are stopped."""
     consumer: Consumer
-    # Taken when the partitions were assigned. After a session timeout the consumer's own
-    # metadata names no member, and the broker would accept a commit that carries it.
+    """A step may ask the loop's consumer for committed offsets. It must not poll, assign or close it."""
     group_metadata: Any
+    """A step that commits offsets in a Kafka transaction passes this along, so that the broker can refuse a zombie.
+
+    The loop took it when the partitions were assigned. Do not ask the consumer for it later: once the membership has
+    timed out, the consumer's own metadata names no member, and the broker would accept a commit that carries it.
+    """
 
 
 class Step(Protocol):
+    """Decides what becomes of a worker's records, while the batch loop owns the consumer.
+
+    The loop calls every method from one thread, and never two at once. It calls `recover` when it is given
+    partitions, then `process` for each batch with `check` in between, and `close` at the end. It does not poll
+    meanwhile, so no call may wait without a time-out: after three minutes the worker fails its liveness probe.
+
+    The loop commits no offsets. A step stores its position together with its output, and reads it back in `recover`.
+    It must also fence zombies itself, because a worker that was frozen can wake up in the middle of `process` after
+    its partitions have gone to another. A Kafka transaction, a compare-and-set or an exclusive create will do.
+
+    An error from `recover`, `process` or `check` has one of three meanings:
+
+    - PartitionStoppedError means that one partition needs the operator. The loop logs the reason, reports it on
+      `/readyz`, and calls `recover` without that partition. It tries the partition again after 30 seconds, or at the
+      next rebalance.
+    - StaleStateError means that a recovery will mend things. So does an outage: KafkaException,
+      psycopg.OperationalError, DatabaseUnavailableError, NotMigratedError, StoreUnavailableError or
+      RegistryUnavailableError. The loop waits half a second and calls `recover`, as often as it takes. A step
+      therefore needs no retries of its own, and need not tidy its memory before it raises.
+    - Any other error ends the worker. The loop calls `close`, and raises the error from `run`.
+    """
+
     name: str
+    """This names the role in the consumer group's id, in logs and in metrics. It must not change."""
+
     topics: list[str]
-    """The loop follows changes to it."""
+    """These are the topics to consume, at least one.
+
+    The loop reads the list before each poll, so a step may change it. The change causes a rebalance, and the new
+    partitions then arrive through `recover`.
+    """
+
     pace_s: float
-    """While records keep coming, batches begin at least this far apart."""
+    """While records keep coming, the loop begins batches at least this many seconds apart, unless a batch is full.
+
+    A step whose commits are costly uses it to get fewer, larger batches. A record that reaches an idle worker is never
+    held back. Zero turns the pacing off.
+    """
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
-        """Forget everything, and return the offset at which each partition goes on."""
+        """Rebuild the step's state from what is durable, and return the offset at which each partition goes on.
+
+        The loop calls this before the first batch, after every rebalance, after every error that it survives, and
+        when it retries stopped partitions. It skips the call while the worker has no partition to read.
+
+        The step must trust nothing that it remembers. Its last `process` may or may not have committed, and other
+        workers may have owned the partitions since. The loop drops the records that it had fetched, and reads from
+        the returned offsets. It does not read a partition that the result leaves out.
+
+        The step should raise PartitionStoppedError if Kafka no longer holds an offset that it needs.
+        `continuity.require_continuity` makes that check.
+        """
 
     def process(self, batches: Mapping[Partition, Batch]) -> None:
-        """Commit all of the batches or none."""
+        """Handle the new records of one or more partitions.
+
+        The loop calls this only after `recover` has succeeded, with no error or rebalance since, and only for
+        partitions that `recover` returned. Each batch begins exactly where its partition's last one ended.
+
+        Returning tells the loop that every batch is done, and it moves on to each `next_offset`. Raising tells it
+        that none is, and `recover` then finds out what was committed. So output and position must become durable
+        together or not at all. A step may put that off until a later `check`, as long as `recover` returns the
+        position of what is durable.
+
+        Bad input must not raise, or the same record would hold its partition up for ever. A step that cannot pass a
+        record without breaking a guarantee raises PartitionStoppedError, and never skips it.
+        """
 
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
-        """Look at the outside world, and return the partitions that must wait for now."""
+        """Do the step's periodic work, and return the partitions that must wait.
 
-    def close(self) -> None: ...
+        The loop calls this right after each recovery, and then about twice a second between batches, whether or not
+        records arrive. It is the place to flush on a timer, to free memory, to change `topics`, and to notice that
+        the outside world has changed under an idle step.
+
+        `positions` holds the next offset of every partition that `recover` returned, waiting or not, and must not be
+        changed. It is empty while the worker has no partition to read. That includes the time before the first
+        `recover`, and the time after a rebalance that left the worker nothing, when the step's state is out of date.
+
+        The result is the step's backpressure. The loop stops reading those partitions, and resumes each one where it
+        left off as soon as a later result omits it.
+        """
+
+    def close(self) -> None:
+        """Release the step's connections, after flushing whatever is worth it.
+
+        The loop calls this once as it ends, before the consumer leaves its group, and calls nothing afterwards. The
+        step may be in any state: it may never have recovered, or have just raised. A killed worker gets no call, so
+        no guarantee may depend on it. It should not raise.
+        """
 
 
 def split_into_batches(messages: list[Message], positions: Mapping[Partition, int]) -> dict[Partition, Batch]:
+    """Group what a consumer returned into a batch for each partition that has moved past its position.
+
+    Partitions that `positions` lacks are ignored. Raises KafkaException if a message is an error other than the end
+    of a partition.
+    """
+    # The keys are plain tuples, which are cheaper to make for each record, and which equal a Partition.
     records: dict[tuple[Any, Any], list[Message]] = defaultdict(list)
     ends: dict[tuple[Any, Any], Any] = {}
     for message in messages:
-        place = message.topic(), message.partition()
-        if (error := message.error()) is None:
+        place = (message.topic(), message.partition())
+        error = message.error()
+        if error is None:
             records[place].append(message)
         elif error.code() == KafkaError._PARTITION_EOF:
             ends[place] = message.offset()
         else:
             raise KafkaException(error)
+
     batches = {}
     for partition, position in positions.items():
-        last: Any = records[partition][-1].offset() if records[partition] else -1
-        if (next_offset := max(last + 1, ends.get(partition, 0))) > position:
-            batches[partition] = Batch(position, next_offset, records[partition])
+        next_offset = max(_offset_after(records[partition]), ends.get(partition, 0))
+        if next_offset > position:
+            batches[partition] = Batch(first_offset=position, next_offset=next_offset, records=records[partition])
     return batches
+
+
+def _offset_after(records: list[Message]) -> int:
+    if not records:
+        return 0
+    last_record = records[-1]
+    return (last_record.offset() or 0) + 1
