@@ -1,4 +1,7 @@
-"""The checkpointer: it signs the heads that it has seen in the stamped topic. It takes no row from Postgres."""
+"""The checkpointer signs the heads that it has seen in the stamped topic.
+
+It takes no row from Postgres, so a row that was changed there is never signed.
+"""
 
 import logging
 import time
@@ -8,11 +11,11 @@ from dataclasses import dataclass, field
 
 from confluent_kafka import Message
 
-from turnlog.integrity.checkpoint import CheckpointError, Details, Leaf, seal
+from turnlog.integrity.checkpoint import Checkpoint, CheckpointError, Details, Leaf, seal
 from turnlog.runtime import Settings, kafka, metrics
 from turnlog.runtime.checkpoints import CheckpointStore, public_keys, series_name, signing_key
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.kafka.registry import Framing, framing_of
+from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.postgres.connections import NotMigratedError
 from turnlog.runtime.settings import SettingsError
 from turnlog.runtime.worker.continuity import decode_or_stop
@@ -20,35 +23,71 @@ from turnlog.runtime.worker.step import Assignment, Batch, PartitionStoppedError
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.avro.codec import ROWS
 from turnlog.schemas.records.removal import TOMBSTONES
+from turnlog.schemas.records.row import RowRecord
 
 _EVERY_S = 10
 _MAX_LEAVES = 50_000
+# Both tombstones' event types begin so. A record without these bytes need not be decoded to rule it out.
 _IN_EVERY_TOMBSTONE = b"turnlog.e"
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Series:
+    """Holds where one partition's series of checkpoints stands, and what its next checkpoint will sign."""
+
     name: str
-    number: int
-    previous: str
+    last_number: int = 0
+    last_digest: str = ""
     first_offset: int
+    """The offsets from here up to `next_offset` have been read, and are not signed yet."""
     next_offset: int
     heads: dict[bytes | None, Leaf] = field(default_factory=dict)
+    """Each chat's latest row is kept under its record key."""
     tombstones: list[Leaf] = field(default_factory=list)
-    """Each is anchored itself, and at once, since it is what tells an erasure from a deletion."""
+    """Each is signed itself, and at once, since it is what tells an erasure from a deletion."""
     due_at: float = 0
     waiting_since: float | None = None
 
+    def has_unsigned_offsets(self) -> bool:
+        return self.next_offset > self.first_offset
+
+    def is_due(self) -> bool:
+        if self.tombstones or len(self.heads) >= _MAX_LEAVES:
+            return True
+        return time.monotonic() >= self.due_at
+
+    def leaves(self) -> list[Leaf]:
+        # A tombstone can be its chat's head as well. A row without a chat is in no chain.
+        by_offset = {leaf.offset: leaf for leaf in (*self.tombstones, *self.heads.values()) if leaf.chat_id}
+        return list(by_offset.values())
+
+    def note_signed(self, number: int, digest: str) -> None:
+        self.last_number = number
+        self.last_digest = digest
+        self.first_offset = self.next_offset
+        self.heads = {}
+        self.tombstones = []
+        self.due_at = time.monotonic() + _EVERY_S
+        self.waiting_since = None
+
 
 class Checkpointer:
+    """This step writes a signed checkpoint about every ten seconds for each partition that has moved.
+
+    The constructor raises SettingsError if the artifact store or a key is missing, or if the signing key is not among
+    the trusted ones.
+    """
+
     name = "checkpointer"
     pace_s = 0.0
 
     def __init__(self, settings: Settings) -> None:
         self.topics = [settings.stamped_topic]
-        self._settings, self._store, self._admin = settings, CheckpointStore(settings), kafka.admin(settings)
+        self._settings = settings
+        self._store = CheckpointStore(settings)
+        self._admin = kafka.admin(settings)
         if signing_key(settings).id not in public_keys(settings):
             raise SettingsError("TURNLOG_PUBLIC_KEYS lacks the public half of the signing key")
         self._series: dict[Partition, _Series] = {}
@@ -56,78 +95,119 @@ class Checkpointer:
         self._framing = framing_of(settings)
 
     def recover(self, assignment: Assignment) -> dict[Partition, int]:
-        """The last checkpoint is the only record of how far it has read."""
-        earlier, self._series = self._series, {}
-        if not (topic := kafka.describe_topics(self._admin, self.topics).get(self.topics[0])):
+        """Return the offset after each partition's last checkpoint, which alone says how far the signing has got.
+
+        Raises PartitionStoppedError if that checkpoint is damaged, or is signed by a key that is not trusted.
+        """
+        earlier = self._series
+        self._series = {}
+        topic = kafka.describe_topics(self._admin, self.topics).get(self._settings.stamped_topic)
+        if topic is None:
             raise NotMigratedError
         self._topic_id = topic.topic_id
-        first, end = (read(self._admin, assignment.partitions) for read in (kafka.first_offsets, kafka.end_offsets))
+        first = kafka.first_offsets(self._admin, assignment.partitions)
+        end = kafka.end_offsets(self._admin, assignment.partitions)
         for partition in assignment.partitions:
             name = series_name(self._settings.topic_prefix, partition.number, topic.partitions)
-            self._series[partition] = self._resume(name, partition, range(first[partition], end[partition] + 1))
+            series = self._resume(name, partition, held=range(first[partition], end[partition] + 1))
             if partition in earlier:  # a store that keeps refusing must show as a rising age
-                self._series[partition].waiting_since = earlier[partition].waiting_since
+                series.waiting_since = earlier[partition].waiting_since
+            self._series[partition] = series
         return {partition: series.next_offset for partition, series in self._series.items()}
 
     def _resume(self, name: str, partition: Partition, held: range) -> _Series:
-        try:
-            found = list(self._store.read(name, self._store.numbers(name)[-1:], public_keys(self._settings)))
-        except CheckpointError as error:
-            raise PartitionStoppedError(partition.number, f"{error}. Restore it, or trust its key.") from None
-        if not found:
-            return _Series(name, 0, "", held.start, held.start)
-        [(signed, statement, details)] = found
-        offset = details.next_offset
-        if details.topic_id != self._topic_id or offset not in held:
+        """Return the series as its last checkpoint left it. `held` has the offsets from which Kafka can be read."""
+        last = self._last_checkpoint(name, partition)
+        if last is None:
+            return _Series(name=name, first_offset=held.start, next_offset=held.start)
+        offset = last.details.next_offset
+        if last.details.topic_id != self._topic_id or offset not in held:
             log.warning("%s no longer holds offset %d; checkpoints go on from its oldest row", partition, offset)
             offset = held.start
-        return _Series(name, statement.number, signed.digest(), offset, offset)
+        return _Series(
+            name=name,
+            last_number=last.statement.number,
+            last_digest=last.signed.digest(),
+            first_offset=offset,
+            next_offset=offset,
+        )
+
+    def _last_checkpoint(self, name: str, partition: Partition) -> Checkpoint | None:
+        numbers = self._store.numbers(name)
+        try:
+            keys = public_keys(self._settings)
+            if not numbers:
+                return None
+            [checkpoint] = self._store.read(name, [max(numbers)], keys)
+        except CheckpointError as error:
+            raise PartitionStoppedError(partition.number, f"{error}. Restore it, or trust its key.") from None
+        return checkpoint
 
     def process(self, batches: Mapping[Partition, Batch]) -> None:
+        """Note the heads and the tombstones in the batches. They stay in memory until `check` signs them."""
         for partition, batch in batches.items():
             series = self._series[partition]
-            # Only a chat's last row is decoded.
-            for key, message in {message.key(): message for message in batch.records}.items():
-                series.heads[key] = _leaf_of(self._framing, message)[0]
-            for message in batch.records:
-                if _IN_EVERY_TOMBSTONE in (message.value() or b"") and (found := _leaf_of(self._framing, message))[1]:
-                    series.tombstones.append(found[0])
-            series.next_offset, series.waiting_since = batch.next_offset, series.waiting_since or time.monotonic()
+            self._note_heads(series, batch.records)
+            self._note_tombstones(series, batch.records)
+            series.next_offset = batch.next_offset
+            if series.waiting_since is None:
+                series.waiting_since = time.monotonic()
+
+    def _note_heads(self, series: _Series, records: list[Message]) -> None:
+        # Only a chat's last row is decoded.
+        last_by_chat = {message.key(): message for message in records}
+        for key, message in last_by_chat.items():
+            row = decode_or_stop(ROWS, self._framing, message)
+            series.heads[key] = _leaf_of(row, message)
+
+    def _note_tombstones(self, series: _Series, records: list[Message]) -> None:
+        for message in records:
+            if _IN_EVERY_TOMBSTONE not in (message.value() or b""):
+                continue
+            row = decode_or_stop(ROWS, self._framing, message)
+            if row.event.event_type in TOMBSTONES:
+                series.tombstones.append(_leaf_of(row, message))
 
     def check(self, positions: Mapping[Partition, int]) -> Collection[Partition]:
-        metrics.CHECKPOINT_AGE.labels(self.name).set(self._age_s())
+        """Write the checkpoints that are due. No partition ever has to wait.
+
+        Raises StaleStateError if another checkpointer has continued one of the series.
+        """
+        metrics.CHECKPOINT_AGE.labels(self.name).set(self._longest_wait_s())
         for series in self._series.values():
-            is_due = time.monotonic() >= series.due_at or series.tombstones or len(series.heads) >= _MAX_LEAVES
-            if is_due and series.next_offset > series.first_offset:
+            if series.is_due() and series.has_unsigned_offsets():
                 self._write(series)
         return ()
 
-    def _age_s(self) -> float:
+    def _longest_wait_s(self) -> float:
         now = time.monotonic()
-        return max((now - (series.waiting_since or now) for series in self._series.values()), default=0)
+        waits = [now - series.waiting_since for series in self._series.values() if series.waiting_since is not None]
+        return max(waits, default=0)
 
     def _write(self, series: _Series) -> None:
-        leaves = {leaf.offset: leaf for leaf in (*series.tombstones, *series.heads.values()) if leaf.chat_id}
-        details = Details(self._topic_id, series.first_offset, series.next_offset, list(leaves.values()))
-        # Read each time, so that a new key is used without a restart.
-        data, digest = seal(series.name, series.number + 1, series.previous, details, signing_key(self._settings))
+        number = series.last_number + 1
+        details = Details(
+            topic_id=self._topic_id,
+            first_offset=series.first_offset,
+            next_offset=series.next_offset,
+            leaves=series.leaves(),
+        )
+        key = signing_key(self._settings)  # read each time, so that a new key is used without a restart
+        data, digest = seal(series.name, number, series.last_digest, details, key)
         try:
-            self._store.add(series.name, series.number + 1, data)
+            self._store.add(series.name, number, data)
         except FileExistsError:
             raise StaleStateError(f"another checkpointer has continued {series.name}") from None
-        series.number, series.previous, series.first_offset = series.number + 1, digest, series.next_offset
-        series.heads, series.tombstones, series.due_at = {}, [], time.monotonic() + _EVERY_S
-        series.waiting_since = None
+        series.note_signed(number, digest)
 
     def close(self) -> None:
-        with suppress(TurnlogError, StaleStateError):  # the next owner signs those rows
+        """Sign what is still unsigned. If that fails, the partitions' next owner signs those rows."""
+        with suppress(TurnlogError, StaleStateError):
             for series in self._series.values():
-                if series.next_offset > series.first_offset:
+                if series.has_unsigned_offsets():
                     self._write(series)
 
 
-def _leaf_of(framing: Framing, message: Message) -> tuple[Leaf, bool]:
-    """And whether the row is a tombstone."""
-    row = decode_or_stop(ROWS, framing, message)
-    leaf = Leaf(row.event.tenant_id, row.event.chat_id, row.sequence_number, row.row_hash.hex(), message.offset() or 0)
-    return leaf, row.event.event_type in TOMBSTONES
+def _leaf_of(row: RowRecord, message: Message) -> Leaf:
+    event = row.event
+    return Leaf(event.tenant_id, event.chat_id, row.sequence_number, row.row_hash.hex(), message.offset() or 0)

@@ -1,1 +1,4 @@
-"""The stamper, which turns events into numbered and chained rows."""
+"""The stamper turns events into numbered and chained rows.
+
+Start with `step.py`. The rules of stamping itself are a pure function, in `turnlog.integrity.stamping`.
+"""

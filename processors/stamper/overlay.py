@@ -1,4 +1,4 @@
-"""What the stamper remembers of one partition: the rows that Postgres may still lack, and recent heads."""
+"""The overlay is what the stamper remembers of one partition, on top of what Postgres holds."""
 
 from collections import OrderedDict, deque
 from collections.abc import Mapping
@@ -18,13 +18,22 @@ class _Unflushed(NamedTuple):
 
 
 class Overlay:
+    """Holds the rows that the sink may not have flushed yet, and the heads of recently active chats.
+
+    All offsets are those of the stamped topic. The overlay starts empty at the sink's `flushed_offset`. It keeps up to
+    `max_flushed_heads` heads as a cache, and more only while Postgres may lack them.
+    """
+
     def __init__(self, flushed_offset: int, max_flushed_heads: int) -> None:
         self.released_offset = flushed_offset
-        """Rows below this offset of the stamped topic are forgotten, since Postgres has them."""
+        """Rows below this offset are forgotten, since Postgres has them."""
         self.end_offset = flushed_offset
+        """The last row that was added lies below this offset."""
         self.size_bytes = 0
+        """This estimates the memory that `events` takes."""
         self.events: dict[EventKey, Event] = {}
         self.heads: dict[Chat, Head] = {}
+        # The end offset of the batch that last moved each head, with the oldest first.
         self._last_moved: OrderedDict[Chat, int] = OrderedDict()
         self._unflushed: deque[_Unflushed] = deque()
         self._max_flushed_heads = max_flushed_heads
@@ -42,13 +51,25 @@ class Overlay:
         self.size_bytes += size_bytes
 
     def release(self, flushed_offset: int) -> None:
-        while self._unflushed and self._unflushed[0].end_offset <= flushed_offset:
-            self.released_offset, keys, size_bytes = self._unflushed.popleft()
-            self.size_bytes -= size_bytes
-            for key in keys:
+        """Forget the batches of rows that the sink has flushed, and the oldest flushed heads beyond the limit."""
+        self._release_events(flushed_offset)
+        self._release_heads()
+
+    def _release_events(self, flushed_offset: int) -> None:
+        while self._unflushed:
+            oldest = self._unflushed[0]
+            if oldest.end_offset > flushed_offset:
+                break
+            self._unflushed.popleft()
+            self.released_offset = oldest.end_offset
+            self.size_bytes -= oldest.size_bytes
+            for key in oldest.keys:
                 del self.events[key]
+
+    def _release_heads(self) -> None:
         while len(self.heads) > self._max_flushed_heads:
             chat, end_offset = next(iter(self._last_moved.items()))
             if end_offset > self.released_offset:
                 break
-            del self.heads[chat], self._last_moved[chat]
+            del self.heads[chat]
+            del self._last_moved[chat]

@@ -1,23 +1,46 @@
-"""Rebuilding the stamper's memory from Postgres and the rows that the sink has not flushed."""
+"""Finds where the stamper left off: its offsets in the events topic, and the heads that its last rows left."""
+
+from confluent_kafka import KafkaException, TopicPartition
 
 from turnlog.integrity.stamping import Head, closes
-from turnlog.runtime.worker.step import PartitionStoppedError
+from turnlog.runtime import kafka
+from turnlog.runtime.kafka import Partition
+from turnlog.runtime.worker.step import Assignment, PartitionStoppedError
 from turnlog.schemas.records.event import NO_CHAT, Chat
 from turnlog.schemas.records.row import RowRecord
 
 
+def committed_positions(assignment: Assignment) -> dict[Partition, int]:
+    """Return the group's committed offset in each assigned partition, with 0 where it has committed none.
+
+    The broker answers only once the previous owner's last transaction has ended.
+    """
+    wanted = [TopicPartition(partition.topic, partition.number) for partition in assignment.partitions]
+    positions = {}
+    for found in assignment.consumer.committed(wanted, kafka.TIMEOUT_S):
+        if found.error:
+            raise KafkaException(found.error)
+        # Kafka gives a negative offset where there is no commit.
+        positions[Partition(found.topic, found.partition)] = max(found.offset, 0)
+    return positions
+
+
 def heads_after(rows: list[RowRecord], heads: dict[Chat, Head], partition_number: int) -> dict[Chat, Head]:
-    """Move heads over replayed rows. The sink may have flushed some of the rows meanwhile."""
+    """Move `heads` over rows that are replayed from the stamped topic, in place, and return them.
+
+    The sink may have flushed some of the rows meanwhile, so a head may be ahead of a row. Raises PartitionStoppedError
+    if a later row does not link to its chat's head.
+    """
     for row in rows:
         event = row.event
-        head = heads[event.tenant_id, event.chat_id]
+        chat = (event.tenant_id, event.chat_id)
+        head = heads[chat]
         greatest_id = max(head.greatest_id, event.id)
+        is_the_head = row.sequence_number == head.sequence_number and row.row_hash == head.row_hash
+        follows_the_head = row.sequence_number == head.sequence_number + 1 and row.prev_hash == head.row_hash
         if event.chat_id == NO_CHAT or row.sequence_number < head.sequence_number:
             moved = Head(head.sequence_number, head.row_hash, greatest_id, head.is_closed)
-        elif (head.sequence_number, head.row_hash) in (
-            (row.sequence_number, row.row_hash),
-            (row.sequence_number - 1, row.prev_hash),
-        ):
+        elif is_the_head or follows_the_head:
             moved = Head(row.sequence_number, row.row_hash, greatest_id, closes(event))
         else:
             raise PartitionStoppedError(
@@ -25,5 +48,5 @@ def heads_after(rows: list[RowRecord], heads: dict[Chat, Head], partition_number
                 f"row {row.sequence_number} of chat {event.chat_id!r} (tenant {event.tenant_id!r}) in Kafka does not "
                 f"link to row {head.sequence_number} before it. Run `turnlog verify`, and restore the damaged rows.",
             )
-        heads[event.tenant_id, event.chat_id] = moved
+        heads[chat] = moved
     return heads

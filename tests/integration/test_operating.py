@@ -15,8 +15,10 @@ from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import kafka
+from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.worker.ranges import read_ranges
 from turnlog.schemas.avro.codec import EVENTS, load_schema
+from turnlog.schemas.limits import MAX_EVENT_BYTES
 
 
 @pytest.fixture
@@ -85,6 +87,20 @@ def test_with_a_schema_registry_confluents_own_classes_read_and_write_our_topics
     assert json.loads(first_value(settings.stamped_topic)["event"]["payload_json"])["delta"] == "ours"
     assert json.loads(first_value(settings.projection_topic("messages"))["state_json"])["content"] == "ours"
     assert first_value(settings.dead_letters_topic)["code"] == "unknown_schema"
+
+
+def test_with_a_schema_registry_the_size_limit_is_for_the_record_as_kafka_holds_it(cluster, registry):
+    cluster.environment["TURNLOG_SCHEMA_REGISTRY_URL"] = registry.url
+    framing = framing_of(cluster.settings.override(schema_registry_url=registry.url))
+    small = framing.framed(cluster.settings.events_topic, EVENTS.encode(event()))
+    # The padding makes both malformed, which shows only in a record that has passed the limit.
+    cluster.produce(0, small.ljust(MAX_EVENT_BYTES), small.ljust(MAX_EVENT_BYTES + 1))
+    cluster.start("stamper"), cluster.start("sink")
+    query = "SELECT code, reason FROM turnlog_dead_letters ORDER BY source_offset"
+    eventually(lambda: len(cluster.sql(query)) == 2)
+    (fitting, _), (too_large, reason) = cluster.sql(query)
+    assert (fitting, too_large) == ("malformed", "too_large")
+    assert f"has {MAX_EVENT_BYTES + 1:,} bytes" in reason
 
 
 def test_a_dead_letter_is_corrected_and_sent_again(stack, log, tenant):
