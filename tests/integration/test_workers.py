@@ -244,20 +244,27 @@ def test_migrate_refuses_a_compacted_topic(unmigrated_cluster):
     assert "cleanup.policy=delete" in unmigrated_cluster.run("migrate", status=1).stderr
 
 
-def test_the_sink_subscribes_anew_to_topics_that_its_group_has_missed(cluster):
+def test_the_sink_subscribes_anew_to_topics_that_its_group_has_missed(cluster, monkeypatch, caplog):
     migrate_projections(cluster.settings, ["missed"])
     topic, stop = cluster.settings.projection_topic("missed"), threading.Event()
     producer, record = cluster.producer(), EntityRecord("t", "c", "", 1, 1, 1, state_json="{}")
     producer.produce(topic, ENTITIES.encode(record), record.record_key, 0)
     assert producer.flush(30) == 0
     sink = PostgresSink(cluster.settings)
-    loop, narrow = BatchLoop(cluster.settings.override(worker_id="stable"), sink), sink.topics
-    loop._consumer.subscribe(narrow, on_assign=loop._on_assign, on_revoke=loop._on_revoke)
-    loop._subscribed = sink.topics = sorted([*narrow, topic])
+    sink.topics = sorted([*sink.topics, topic])
+    loop = BatchLoop(cluster.settings.override(worker_id="stable"), sink)
+    subscribe, requests = loop._subscription._subscribe, []
+
+    def lose_the_topic_at_first(topics):
+        requests.append(topics)
+        subscribe([each for each in topics if each != topic or len(requests) > 1])
+
+    monkeypatch.setattr(loop._subscription, "_subscribe", lose_the_topic_at_first)
     thread = threading.Thread(target=loop.run, args=[stop])
     thread.start()
     try:
         eventually(lambda: cluster.sql("SELECT projection FROM turnlog_entities") == [("missed",)])
+        assert topic in requests[0] and "subscribing anew" in caplog.text
     finally:
         stop.set()
         thread.join()
