@@ -1,4 +1,4 @@
-"""Getting events out."""
+"""This package reads the log: `EventLog` from threads, and `AsyncEventLog` from asyncio tasks."""
 
 from turnlog.integrity.bundle import BundleError, verify_bundle
 from turnlog.integrity.chain_walk import Damage, Verification

@@ -1,4 +1,4 @@
-"""What can be read from a chat's rows, wherever they are kept."""
+"""This module holds the reads that need only a chat's rows, whether Postgres or memory keeps them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -23,12 +23,16 @@ from turnlog.schemas.spans import SPAN
 
 
 class EventRejectedError(TurnlogError):
+    """The awaited event became a dead letter. `letter` is that dead letter, with its `code` and `reason`."""
+
     def __init__(self, letter: DeadLetter) -> None:
         super().__init__(f"event {letter.event_id!r} was rejected: {letter.reason}")
         self.letter = letter
 
 
 class ChatReader(ABC):
+    """A ChatReader folds and prices one tenant's chats. A subclass supplies `iterate`, `wait_for` and `resolve`."""
+
     tenant_id: str
     settings: Settings
 
@@ -36,41 +40,65 @@ class ChatReader(ABC):
     def iterate(
         self, chat_id: str, after: int = 0, *, types: str | Collection[str] | None = None, until: int | None = None
     ) -> Iterator[Row]:
-        """The chat's rows in order, from sequence number `after` + 1 up to and including `until`."""
+        """Yield the chat's rows in order, from sequence number `after` + 1 up to and including `until`."""
 
     @abstractmethod
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        """The event's row, once it is stored. Raises EventRejectedError or TimeoutError."""
+        """Return the event's row, once it is stored. It raises EventRejectedError or TimeoutError."""
 
     @abstractmethod
     def resolve(self, row: Row) -> Row:
-        """The row with its offloaded values back in the payload, each checked against its hash."""
+        """Return the row with its offloaded values back in the payload, each checked against its hash."""
 
     def all_events(self, chat_id: str) -> list[Row]:
+        """Return all of the chat's rows in order, as a list. It is empty if there is no such chat."""
         return list(self.iterate(chat_id))
 
     def fold(self, projection: Projection | str, chat_id: str, *, until: int | None = None) -> FoldResult:
+        """Fold the chat's rows, up to and including the sequence number `until`, with a projection or its name.
+
+        The result has the `state`, the number of `rows_processed` and the `projection`'s name. It raises
+        ProjectionError if the name is unknown or the projection raises, and what `resolve` raises.
+        """
         found = self.projection(projection)
         return fold(found, self._rows_for([found], chat_id, until=until))
 
     def hydrate(self, chat_id: str, *, after: int = 0, until: int | None = None) -> ChatState:
-        """With `after`, from that slice of the rows alone."""
+        """Return the chat's whole state: its messages, tool calls, interrupts, jobs and the rest.
+
+        It folds the rows up to and including the sequence number `until`; with `after`, only the later rows. An unknown
+        chat has an empty state. It raises what `resolve` raises.
+        """
         return hydrate_from_events(self._rows_for(CHAT_STATE_PROJECTIONS, chat_id, after, until))
 
     def timeline(self, chat_id: str, *, after: int = 0, until: int | None = None) -> Timeline:
+        """Return the chat's steps, model calls, tool calls, subagents, jobs and spans, in the order of their starts.
+
+        It reads the rows after the sequence number `after`, up to and including `until`.
+        """
         return timeline_of(self.iterate(chat_id, after, until=until))
 
     def step(self, run_id: str, path: str) -> dict[str, Any] | None:
-        """Its attempts, input, output, calls and artifacts."""
+        """Return the attempts, input, output, calls and artifacts of the run's step at `path`.
+
+        It returns None if the run has no such step, and raises what `resolve` raises.
+        """
         return step_detail(path, self.iterate(run_id, types=PAYLOAD_TYPES), self.resolve)
 
     def report(self, run_id: str, *, include_subruns: bool = False, prices: PriceFile = None) -> Report:
-        """What a run's model calls cost. `prices` names a price file, in place of the one in the settings."""
+        """Return the tokens and the cost of a run's model calls, by step and in total.
+
+        `include_subruns` adds the runs that it started, at any depth. `prices` names a price file, in place of the one
+        in the settings. A call without a known price is counted in `unpriced_calls`.
+        """
         run_ids = self._with_sub_runs(run_id) if include_subruns else [run_id]
         return self._report(run_id, run_ids, self._status(run_id), prices)
 
     def _status(self, run_id: str) -> str:
-        return [UNKNOWN, *(STATUS_AFTER[row.event_type] for row in self.iterate(run_id, types=STATUS_AFTER))][-1]
+        status = UNKNOWN
+        for row in self.iterate(run_id, types=STATUS_AFTER):
+            status = STATUS_AFTER[row.event_type]
+        return status
 
     def _report(self, name: str, chat_ids: list[str], status: str, prices: PriceFile) -> Report:
         responses = chain.from_iterable(self.iterate(each, types=MODEL_RESPONDED) for each in chat_ids)
@@ -80,22 +108,31 @@ class ChatReader(ABC):
         return report
 
     def _with_sub_runs(self, run_id: str) -> list[str]:
-        found, seen = [run_id], {run_id}
-        for parent in found:
-            for sub_run in fold(run_state, self.iterate(parent, types=SUB_RUN_TYPES)).state["subRuns"]:
-                if not sub_run["inherited"] and is_id(sub_run["runId"]) and sub_run["runId"] not in seen:
-                    seen.add(sub_run["runId"])
-                    found.append(sub_run["runId"])
+        found = [run_id]
+        seen = {run_id}
+        for parent in found:  # the list grows as it is walked
+            for sub_run_id in self._own_sub_runs(parent):
+                if sub_run_id not in seen:
+                    seen.add(sub_run_id)
+                    found.append(sub_run_id)
         return found
+
+    def _own_sub_runs(self, run_id: str) -> list[str]:
+        run = fold(run_state, self.iterate(run_id, types=SUB_RUN_TYPES)).state
+        return [each["runId"] for each in run["subRuns"] if not each["inherited"] and is_id(each["runId"])]
 
     def _rows_for(
         self, projections: Collection[Projection], chat_id: str, after: int = 0, until: int | None = None
     ) -> Iterator[Row]:
-        """Resolved before they are folded: a reference could not be cut short or appended to as its text can."""
+        """Yield the rows resolved, because a fold cannot cut a reference short or append to it as it can its text."""
         for row in self.iterate(chat_id, after, until=until):
-            yield (
-                self.resolve(row) if row.offloaded and any(each.reads(row.event_type) for each in projections) else row
-            )
+            if row.offloaded and any(each.reads(row.event_type) for each in projections):
+                yield self.resolve(row)
+            else:
+                yield row
 
     def projection(self, projection: Projection | str) -> Projection:
-        return find_projection(projection, self.settings.projections) if isinstance(projection, str) else projection
+        """Return the projection, or the built-in or configured one of that name. Else it raises ProjectionError."""
+        if isinstance(projection, str):
+            return find_projection(projection, self.settings.projections)
+        return projection

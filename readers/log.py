@@ -1,4 +1,4 @@
-"""The reader: one tenant's view of the log, from Postgres alone."""
+"""This module holds the reader, which is one tenant's view of the log in Postgres."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -14,22 +14,25 @@ from turnlog.projections.cost.report import Dimension, Report
 from turnlog.projections.fields import mapping
 from turnlog.projections.views.chat_state import join_states
 from turnlog.readers.chat_reader import ChatReader
-from turnlog.readers.following.polls import poll_entities, poll_event, poll_rows
-from turnlog.readers.following.waiting import Poll, follow
+from turnlog.readers.following.changes import EntityChanges
+from turnlog.readers.following.event_wait import EventWait
+from turnlog.readers.following.feed import Feed
+from turnlog.readers.following.follower import Follower
+from turnlog.readers.following.patience import Patience
+from turnlog.readers.following.subscription import Subscription, rows_as_they_are
 from turnlog.readers.queries.activity import Activity, latest_chats
 from turnlog.readers.queries.artifacts import Artifact, artifacts_of, digest_in
 from turnlog.readers.queries.costs import Costs, costs_of
 from turnlog.readers.queries.dead_letters import LetterCursor, dead_letter_pages
-from turnlog.readers.queries.entities import Watch, live_entities
+from turnlog.readers.queries.entities import live_entities
 from turnlog.readers.queries.selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
 from turnlog.readers.verification.anchors import Anchors
 from turnlog.readers.verification.export import bundle_lines
 from turnlog.readers.verification.verifier import Verifier, stored_manifest
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
-from turnlog.runtime.postgres.connections import Database
+from turnlog.runtime.postgres.connections import Database, Queryable
 from turnlog.runtime.postgres.log_table import PAGE_ROWS
-from turnlog.runtime.postgres.wakeups import Wakeups
 from turnlog.schemas import Row
 from turnlog.schemas.payloads.json_text import from_json
 from turnlog.schemas.records.dead_letter import DeadLetter
@@ -37,7 +40,15 @@ from turnlog.schemas.records.event import DEFAULT_TENANT, check_id
 
 
 class EventLog(ChatReader):
-    """Threads may share one. It connects when it is first used."""
+    """An EventLog reads one tenant's rows from Postgres, and needs no Kafka. Threads may share one.
+
+    `settings` default to the environment's, and `database_url` overrides their address. The log connects when it is
+    first used; end it with `close` or a `with` block. Given a `database`, it runs its queries there instead, and leaves
+    closing that to the caller.
+
+    Every read raises DatabaseUnavailableError if Postgres cannot be reached, NotMigratedError if it lacks turnlog's
+    tables, and InvalidEventError for a malformed id. A method that yields may not raise until it is iterated.
+    """
 
     def __init__(
         self,
@@ -45,16 +56,15 @@ class EventLog(ChatReader):
         *,
         database_url: str | None = None,
         settings: Settings | None = None,
+        database: Queryable | None = None,
     ) -> None:
         check_id("tenant_id", tenant_id)
         self.tenant_id = tenant_id
         self.settings = (settings or Settings.load()).override(database_url=database_url)
-        self._database = self._open_database()
+        self._own_database = Database(self.settings)
+        self._database = self._own_database if database is None else database
         self._selection = Selection(self._database, tenant_id)
-        self._wakeups = Wakeups(self.settings)
-
-    def _open_database(self) -> Database:
-        return Database(self.settings)
+        self._feed = Feed(self.settings, self._database)
 
     def iterate(
         self,
@@ -64,33 +74,48 @@ class EventLog(ChatReader):
         types: str | Collection[str] | None = None,
         until: int | None = None,
     ) -> Iterator[Row]:
+        """Yield the chat's rows in order, after the sequence number `after`, up to and including `until`.
+
+        `types` is an event type or several, and keeps only their rows. An unknown chat has no rows. Rows are fetched
+        1,000 at a time, with references in place of offloaded values; see `resolve`.
+        """
         return chain.from_iterable(self._selection.chat_pages(chat_id, after, {"types": types}, until))
 
     def query(self, *, limit: int | None = None, **filters: Unpack[Filters]) -> Iterator[Row]:
-        """The rows that match, by chat and sequence number."""
+        """Yield up to `limit` rows that match every filter, by chat and sequence number, then the rows without a chat.
+
+        `Filters` lists the filters, and any other raises TypeError. `since` is inclusive and `before` is not. Without a
+        `chat_id` or a `session_id`, the query scans the tenant's rows.
+        """
         return islice(chain.from_iterable(self._selection.query_pages(filters)), limit)
 
     def count_by_type(self, chat_id: str | None = None, *, session_id: str | None = None) -> dict[str, int]:
+        """Return the number of rows of each event type in the chat, in the session, or else in the whole tenant."""
         return self._selection.count_by_type({"chat_id": chat_id, "session_id": session_id})
 
     def session_page(self, session_id: str, after: SessionCursor | None = None, limit: int = PAGE_ROWS) -> SessionPage:
-        """A session's rows across its chats, by event id."""
+        """Return up to `limit` of a session's `rows` by event id, and the `cursor` to pass as `after` for the next.
+
+        Events can be stored out of the order of their ids, so follow a live chat with `tail` instead.
+        """
         return self._selection.session_page(session_id, after, limit)
 
     def session_chats(self, session_id: str) -> list[str]:
-        """The chats that have a row of the session, in the order of those rows' times."""
+        """Return the ids of the chats that have a row of the session, by the time of the earliest such row."""
         return self._selection.session_chats(session_id)
 
     def hydrate_session(self, session_id: str) -> ChatState:
+        """Return the states that `hydrate` gives for the session's chats, joined into one."""
         return join_states((chat_id, self.hydrate(chat_id)) for chat_id in self.session_chats(session_id))
 
     def session_report(self, session_id: str, *, prices: PriceFile = None) -> Report:
-        """Over the whole of each of the session's chats."""
+        """Return what `report` does, over the whole of each of the session's chats, with the last chat's status."""
         chat_ids = self.session_chats(session_id)
-        return self._report(session_id, chat_ids, self._status(chat_ids[-1]) if chat_ids else UNKNOWN, prices)
+        status = self._status(chat_ids[-1]) if chat_ids else UNKNOWN
+        return self._report(session_id, chat_ids, status, prices)
 
     def chats(self, after: str | None = None) -> Iterator[ChatExtent]:
-        """By id."""
+        """Yield each chat's id, length, first and last time and status, by id, starting after the chat id `after`."""
         return chain.from_iterable(self._selection.chats(after))
 
     def latest_chats(
@@ -101,10 +126,15 @@ class EventLog(ChatReader):
         only_runs: bool = False,
         before: tuple[str, str] | None = None,
     ) -> Iterator[Activity]:
-        """By last activity, as far as the projector has come. `search` is a part of the id."""
+        """Yield the chats by their last activity, the latest first, as far as the projector has come.
+
+        `search` is a part of the id, in any case. `status` is that of the chat's summary, and `only_runs` leaves out
+        the chats that are not runs. To go on from an earlier result, pass its `(last_at, chat_id)` as `before`.
+        """
         return latest_chats(self._selection, search, status, only_runs, before)
 
     def forks(self, run_id: str) -> list[str]:
+        """Return the ids of the runs that were forked from the run."""
         forked = self.query(types="RunForked")
         return [
             row.chat_id
@@ -113,19 +143,24 @@ class EventLog(ChatReader):
         ]
 
     def last_sequence_number(self, chat_id: str) -> int:
-        """0 for a chat with no rows."""
+        """Return the sequence number of the chat's last row, or 0 if it has no rows."""
         return self._selection.last_sequence_number(chat_id)
 
     def dead_letters(self, *, unattributed: bool = False, after: LetterCursor | None = None) -> Iterator[DeadLetter]:
-        """This tenant's, oldest first; or else the records from which no tenant could be read."""
-        return chain.from_iterable(dead_letter_pages(self._database, "" if unattributed else self.tenant_id, after))
+        """Yield the tenant's dead letters, oldest first, starting after the cursor `after`.
+
+        With `unattributed`, it yields those of the records from which no tenant could be read instead.
+        """
+        tenant_id = "" if unattributed else self.tenant_id
+        return chain.from_iterable(dead_letter_pages(self._database, tenant_id, after))
 
     def first_sequence_number(self, chat_id: str) -> int:
-        """Above 1 if the chat begins with a tombstone; 0 if it has no rows."""
+        """Return the sequence number of the chat's first row: above 1 if that is a tombstone, and 0 if it has none."""
         return self._selection.first_sequence_number(chat_id)
 
     @property
     def has_checkpoints(self) -> bool:
+        """Return whether an artifact store is configured, in which `verify` can look for signed checkpoints."""
         return self.settings.artifact_address() is not None
 
     @cached_property
@@ -134,36 +169,61 @@ class EventLog(ChatReader):
         return Verifier(self._selection, self.resolve, anchors)
 
     def verify(self, chat_id: str) -> Verification:
+        """Check the chat against its hash chain, its artifacts and the signed checkpoints.
+
+        The result has `ok`, the number of good `rows`, their `head_hash` and the first `damage`. Damage is returned and
+        never raised. It raises StoreUnavailableError if the artifact store cannot be reached.
+        """
         check_id("chat_id", chat_id)
         return self._verifier.verify(chat_id)
 
     def verify_all(self) -> Iterator[Verification]:
-        """Each chat that Postgres or a checkpoint knows; then, with no chat id, each damaged series of checkpoints."""
+        """Yield what `verify` returns for each chat that Postgres or a checkpoint knows.
+
+        A result with an empty chat id follows for each damaged series of checkpoints.
+        """
         return self._verifier.verify_all()
 
     def export(self, chat_id: str, *, timeout: float = 45) -> Iterator[bytes]:
-        """The lines of a bundle with every row stored by now. It waits for a checkpoint to cover them."""
-        return bundle_lines(self, chat_id, *self._verifier.proof_of(chat_id, timeout))
+        """Yield the lines of a bundle, which `verify_bundle` can check offline, with every row stored by now.
+
+        It waits up to `timeout` seconds for a checkpoint to cover the rows. It raises BundleError if none does, if the
+        chat does not verify, or if no artifact store is configured.
+        """
+        anchor, checkpoint = self._verifier.proof_of(chat_id, timeout)
+        return bundle_lines(self, chat_id, anchor, checkpoint)
 
     @cached_property
     def _store(self) -> ArtifactStore:
         return ArtifactStore.of(self.settings)
 
     def resolve(self, row: Row) -> Row:
+        """Return the row with its offloaded values back in the payload, each checked against its hash.
+
+        It raises ArtifactError if a value is missing or altered, StoreUnavailableError if the artifact store cannot be
+        reached, and SettingsError if none is configured. A row without offloaded values is returned as it is.
+        """
         return self._store.resolve(row) if row.offloaded else row
 
     def artifacts(self, chat_id: str) -> Iterator[Artifact]:
+        """Yield each offloaded value's reference, row, path in the payload, and size, which is None if it is lost."""
         return chain.from_iterable(artifacts_of(row, self._store) for row in self.iterate(chat_id) if row.offloaded)
 
     def artifact(self, chat_id: str, reference: str) -> bytes:
-        """The JSON text of an offloaded value, checked against its hash."""
+        """Return the JSON text of one of the chat's offloaded values, checked against its hash.
+
+        It raises ArtifactError if the reference is malformed, and otherwise what `resolve` raises.
+        """
         check_id("chat_id", chat_id)
         return self._store.get((self.tenant_id, chat_id), digest_in(reference))
 
     def manifest(self, manifest_hash: str) -> dict[str, Any] | None:
-        return from_json(text) if (text := self.manifest_text(manifest_hash)) else None
+        """Return the manifest that a row's `manifest_hash` names, or None if no intact one is stored."""
+        text = self.manifest_text(manifest_hash)
+        return from_json(text) if text else None
 
     def manifest_text(self, manifest_hash: str) -> str | None:
+        """Return the exact JSON text of what `manifest` returns, or None if no intact manifest is stored."""
         row = stored_manifest(self._selection, manifest_hash)
         return self.resolve(row).payload_json if row else None
 
@@ -176,7 +236,11 @@ class EventLog(ChatReader):
         prices: PriceFile = None,
         chat_ids: Sequence[str] | None = None,
     ) -> Costs:
-        """Across the tenant's runs."""
+        """Return the tokens and the cost of the tenant's model calls, keyed by their values of the dimensions `by`.
+
+        The dimensions are "tenant", "chat", "day" and "model". `since`, `before` and `chat_ids` narrow the calls.
+        `prices` names a price file, in place of the one in the settings.
+        """
         return costs_of([self._selection], by, since, before, prices or self.settings.price_file, chat_ids)
 
     def entities(
@@ -187,34 +251,52 @@ class EventLog(ChatReader):
         status: str | None = None,
         after: tuple[str, str] | None = None,
     ) -> Iterator[Entity]:
-        """From the live table, by chat and key; `after` is such a pair."""
+        """Yield a projection's entities from the live table, by chat and key, as far as the projector has come.
+
+        `chat_id` and `status` narrow them, and `after` is the `(chat_id, key)` after which to start. It raises
+        ProjectionError if the projection is unknown or no projector runs it.
+        """
         found = self._live_projection(projection)
         return live_entities(self._selection, found, chat_id, status, after, lambda chat: self._rows_for([found], chat))
 
     def live(self, projection: Projection | str, chat_id: str) -> Any:
-        """The state that `fold` gives, as far as the projector has come, without reading the rows."""
+        """Return the state that `fold` gives, from the live table, as far as the projector has come.
+
+        It raises ProjectionError if the projection is unknown or no projector runs it.
+        """
         entities = sorted(self.entities(projection, chat_id=chat_id), key=lambda each: each.first_sequence_number)
         return self.projection(projection).result({each.key: each.state for each in entities})
 
     def watch(
         self, projection: Projection | str, chat_id: str, after: int = 0, *, timeout: float | None = None
     ) -> Iterator[Entity]:
-        """Each entity that has changed since row `after`, then each again whenever it changes."""
-        return follow(self._wakeups, self._poll_entities(projection, chat_id, after), timeout)
+        """Yield each entity that has changed since the row `after`, then each again whenever it changes.
+
+        Changes that arrive together come as one. To resume, pass the last entity's `sequence_number` as `after`. It
+        folds the rows, so it needs no projector. It waits and raises as `tail` does, and raises what `fold` raises.
+        """
+        return self._entity_subscription(projection, chat_id, after, timeout).items()
 
     def _live_projection(self, projection: Projection | str) -> Projection:
-        """An empty table must not pass for an empty result."""
+        """Return the projection if a projector runs it, because an empty table must not pass for an empty result."""
         found = self.projection(projection)
-        if found not in BUILT_IN and not self._database.fetch(
-            "SELECT FROM turnlog_projections WHERE name = %s", [found.name]
-        ):
+        if found in BUILT_IN:
+            return found
+        is_registered = self._database.fetch("SELECT FROM turnlog_projections WHERE name = %s", [found.name])
+        if not is_registered:
             raise ProjectionError(
                 f"no projector runs {found.name!r}; name its module in TURNLOG_PROJECTIONS, or use `fold`"
             )
         return found
 
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        return next(follow(self._wakeups, poll_event(self._selection, chat_id, event_id, timeout), timeout))
+        """Return the row with that event id, once it is stored. `chat_id` is None for an event without a chat.
+
+        It raises EventRejectedError if the event became a dead letter, and TimeoutError after `timeout` seconds; None
+        waits for ever. After an `id_conflict`, it returns the earlier row that has the id. Like `tail`, it waits
+        through a restart of Postgres, and raises TurnlogError if the log is closed.
+        """
+        return self._event_wait(chat_id, event_id, timeout).row()
 
     def tail(
         self,
@@ -224,19 +306,36 @@ class EventLog(ChatReader):
         types: str | Collection[str] | None = None,
         timeout: float | None = None,
     ) -> Iterator[Row]:
-        """The stored rows, then each new one. Raises TimeoutError after `timeout` seconds without a row."""
-        return follow(self._wakeups, poll_rows(self._selection, chat_id, after, types), timeout)
+        """Yield the chat's stored rows after the sequence number `after`, then each new one, with no gap or repeat.
 
-    def _poll_entities(self, projection: Projection | str, chat_id: str, after: int) -> Poll[Entity]:
-        found = self.projection(projection)
-        return poll_entities(
-            Watch(found, chat_id, after),
-            lambda seen: self._rows_for([found], chat_id, seen, self.last_sequence_number(chat_id)),
-        )
+        The chat need not exist yet. `types` keeps only the rows of those event types. It raises TimeoutError after
+        `timeout` seconds without a row, and TurnlogError if the log is closed. It waits through a restart of Postgres,
+        and raises DatabaseUnavailableError only if its first read fails.
+        """
+        return self._row_subscription(chat_id, after, types, timeout).items()
+
+    # AsyncEventLog runs the next three in a task.
+
+    def _event_wait(self, chat_id: str | None, event_id: str, timeout: float | None) -> EventWait:
+        return EventWait(self._feed, self._selection, chat_id, event_id, timeout)
+
+    def _row_subscription(
+        self, chat_id: str, after: int, types: str | Collection[str] | None, timeout: float | None
+    ) -> Subscription[Row]:
+        follower = Follower(self._feed, self._selection, chat_id, after, types)
+        return Subscription(follower, rows_as_they_are, Patience(f"a new row of chat {chat_id!r}", timeout))
+
+    def _entity_subscription(
+        self, projection: Projection | str, chat_id: str, after: int, timeout: float | None
+    ) -> Subscription[Entity]:
+        changes = EntityChanges(self.projection(projection), chat_id, after, self.resolve)
+        follower = Follower(self._feed, self._selection, chat_id, after=0)
+        return Subscription(follower, changes.fold, Patience(f"a change in chat {chat_id!r}", timeout))
 
     def close(self) -> None:
-        self._wakeups.close()
-        self._database.close()
+        """Close the log's connections. A `tail`, `watch` or `wait_for` that is under way raises TurnlogError."""
+        self._feed.close()
+        self._own_database.close()
 
     def __enter__(self) -> Self:
         return self

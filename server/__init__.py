@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""This package serves the HTTP API and the inspector."""

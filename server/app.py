@@ -1,4 +1,4 @@
-"""The ASGI application."""
+"""This module assembles the ASGI application from the routes and two middlewares."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,12 +8,10 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from turnlog.runtime import Settings, metrics
+from turnlog.runtime import metrics
 from turnlog.server import inspector
-from turnlog.server.callers import Parts
 from turnlog.server.errors import handle_errors, json_response, respond_to
-from turnlog.server.hub import Hub
-from turnlog.server.publisher import Publisher
+from turnlog.server.parts import Parts
 from turnlog.server.routes import admin, events_in, reads, streams, traces_in
 from turnlog.server.tenancy import Tenants
 
@@ -29,7 +27,7 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 
 
 class _Edge:
-    """Routes see the path as it was sent, and no response is ever run as a page."""
+    """This middleware shows routes the path as it was sent, counts responses, and keeps them from running as pages."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -39,7 +37,8 @@ class _Edge:
             if message["type"] == "http.response.start":
                 metrics.RESPONSES.labels(message["status"]).inc()
                 given = dict(message["headers"])
-                message["headers"] = [*message["headers"], *(each for each in _HEADERS if each[0] not in given)]
+                missing = [(name, value) for name, value in _HEADERS if name not in given]
+                message["headers"] = [*message["headers"], *missing]
             await send(message)
 
         if scope["type"] == "http":
@@ -48,28 +47,30 @@ class _Edge:
 
 
 class _Gate:
-    """Refuses a tenant that is over its limit before routing, which would be most of the cost."""
+    """This middleware refuses a tenant that is over its limit before routing, which would be most of the cost."""
 
     def __init__(self, app: ASGIApp, tenants: Tenants) -> None:
-        self._app, self._tenants = app, tenants
+        self._app = app
+        self._tenants = tenants
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if scope["type"] == "http":
             request = Request(scope)
+            _scheme, _, key = request.headers.get("authorization", "").partition(" ")
             try:
-                self._tenants.admit_if_known(request.headers.get("authorization", "").partition(" ")[2])
+                self._tenants.admit_if_known(key)
             except HTTPException as refusal:
                 app = await respond_to(request, refusal)
         await app(scope, receive, send)
 
 
-def create_app(settings: Settings, hub: Hub) -> ASGIApp:
-    parts = Parts(Tenants(settings), Publisher(settings), hub)
+def create_app(parts: Parts) -> ASGIApp:
+    """Return the application. Its lifespan starts and stops the parts."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Parts]]:
-        with hub.running():
+        with parts.running():
             yield {"parts": parts}
 
     app = FastAPI(

@@ -1,4 +1,4 @@
-"""What every route starts from: the server's parts, and the caller that the key names."""
+"""This module turns a request's key into the caller from which every route starts."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -11,13 +11,14 @@ from starlette.requests import HTTPConnection
 
 from turnlog.operations.tenancy.keys import KeyScope
 from turnlog.server.errors import not_found
-from turnlog.server.hub import Hub
-from turnlog.server.publisher import Publisher
-from turnlog.server.tenancy import Tenant, Tenants
+from turnlog.server.parts import Parts
+from turnlog.server.tenancy import Tenant
 
 # What a request costs against the rate limit, in events, apart from those that it carries.
 _REQUEST_COST = 10
+
 MAX_SEQUENCE_NUMBER = 2**63 - 1
+"""Postgres keeps a sequence number in a bigint."""
 
 
 class _Escaped(StringConvertor):
@@ -31,30 +32,29 @@ register_url_convertor("id", _Escaped())
 
 
 @dataclass(frozen=True)
-class Parts:
-    tenants: Tenants
-    publisher: Publisher
-    hub: Hub
-
-
-@dataclass(frozen=True)
 class Caller:
+    """A Caller is the sender of one request: its key, the key's tenant, and the server's parts."""
+
     parts: Parts
     tenant: Tenant
     key: str
     key_id: str
 
     async def is_still_allowed(self) -> bool:
+        """Return whether the key is still valid. A stream asks this before each send."""
         return await self.parts.tenants.grant_of(self.key) is not None
 
     def require_chat(self, chat_id: str) -> int:
-        """Its last sequence number."""
-        if not (last := self.tenant.log.last_sequence_number(chat_id)):
+        """Return the chat's last sequence number, or raise a 404 if it has no rows. It blocks on Postgres."""
+        last = self.tenant.log.last_sequence_number(chat_id)
+        if not last:
             raise not_found(f"chat {chat_id!r}")
         return last
 
 
 class _Key(HTTPBearer):
+    """This dependency checks a request's key, its scope and its tenant's rate limit, and returns the Caller."""
+
     def __init__(self, scope: KeyScope) -> None:
         super().__init__(scheme_name="key", description="From `turnlog keys create`.", auto_error=False)
         self._scope: KeyScope = scope
@@ -62,17 +62,24 @@ class _Key(HTTPBearer):
     async def __call__(self, request: HTTPConnection) -> Any:
         parts: Parts = request.state.parts
         given = await super().__call__(request)
-        if not given or not (grant := await parts.tenants.grant_of(given.credentials)):
-            reason = "the key is unknown or revoked" if given else "send a key as `Authorization: Bearer KEY`"
-            raise HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
+        if not given:
+            raise _unauthorized("send a key as `Authorization: Bearer KEY`")
+        grant = await parts.tenants.grant_of(given.credentials)
+        if not grant:
+            raise _unauthorized("the key is unknown or revoked")
         if not grant.allows(self._scope):
             raise HTTPException(403, f"this needs a key with the scope {self._scope!r}")
         tenant = parts.tenants.tenant_of(grant)
         tenant.allowance.admit()
         tenant.allowance.spend(_REQUEST_COST)
-        return Caller(parts, tenant, given.credentials, grant.key_id)
+        return Caller(parts=parts, tenant=tenant, key=given.credentials, key_id=grant.key_id)
 
 
+def _unauthorized(reason: str) -> HTTPException:
+    return HTTPException(401, reason, {"WWW-Authenticate": "Bearer"})
+
+
+# A route takes one of these as a parameter, to get a caller whose key has that scope.
 CanWrite = Annotated[Caller, Depends(_Key("write"))]
 CanRead = Annotated[Caller, Depends(_Key("read"))]
 CanAdminister = Annotated[Caller, Depends(_Key("admin"))]

@@ -1,4 +1,4 @@
-"""How a failure becomes a response."""
+"""This module turns results and failures into responses."""
 
 import logging
 from collections.abc import Mapping
@@ -34,38 +34,50 @@ log = logging.getLogger(__name__)
 
 
 def json_response(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """Return a response whose body is the value as JSON."""
     return Response(to_json(value), status, headers, "application/json")
 
 
 def media_type_of(request: Request) -> str:
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    """Return the request's Content-Type in lower case, without its parameters."""
+    media_type, _, _parameters = request.headers.get("content-type", "").partition(";")
+    return media_type.strip().lower()
 
 
 def not_found(what: str) -> HTTPException:
+    """Return the 404 for something that the caller's tenant does not have."""
     return HTTPException(404, f"this tenant has no {what}")
 
 
 def handle_errors(app: FastAPI) -> None:
+    """Make the application answer each expected error through `respond_to`."""
     for kind in (RoutingError, RequestValidationError, TurnlogError):
         app.add_exception_handler(kind, respond_to)
 
 
 async def respond_to(request: Request, error: Exception) -> Response:
-    """Google's Status message, as OTLP asks, in the encoding of the request."""
+    """Return the response to an error: Google's Status message, as OTLP asks, in the encoding of the request."""
     status, message, headers = _explain(error)
     if media_type_of(request) == PROTOBUF:
-        return Response(Status(message=message.encode(errors="replace")).SerializeToString(), status, headers, PROTOBUF)
+        body = Status(message=message.encode(errors="replace")).SerializeToString()
+        return Response(body, status, headers, PROTOBUF)
     return json_response({"message": message}, status, headers)
 
 
 def _explain(error: Any) -> tuple[int, str, Mapping[str, str] | None]:
+    """Return the status, the message and the headers for an error."""
     if isinstance(error, RoutingError):
         return error.status_code, error.detail, error.headers
     if isinstance(error, RequestValidationError):
-        return 422, "; ".join(f"{each['loc'][1]}: {each['msg']}" for each in error.errors()), None
+        return 422, "; ".join(_describe_invalid(problem) for problem in error.errors()), None
     if status := _STATUSES.get(type(error)):
         return status, str(error), None
     log.warning("%s", error)
     if away := _AWAY.get(type(error)):
         return 503, f"{away} is not available; try again", RETRY_SOON
     return 503, "the server is not set up for this; its log says what it lacks", None
+
+
+def _describe_invalid(problem: Mapping[str, Any]) -> str:
+    _place, parameter, *_ = problem["loc"]
+    return f"{parameter}: {problem['msg']}"

@@ -1,4 +1,4 @@
-"""The pipeline's lag, for Prometheus."""
+"""This module reports the pipeline's lag to Prometheus."""
 
 import logging
 import threading
@@ -16,15 +16,20 @@ log = logging.getLogger(__name__)
 
 
 class LagCollector:
+    """This Prometheus collector measures the workers' lag at each scrape."""
+
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._lock = settings, threading.Lock()
+        self._settings = settings
+        self._lock = threading.Lock()
         self._meter: LagMeter | None = None
 
     def collect(self) -> Iterator[Metric]:
+        """Return the lag metrics. If Kafka or Postgres fails, it logs why and reports the lag as unknown."""
         lags = None
         try:
             with self._lock:
-                self._meter = self._meter or LagMeter(self._settings)  # its Kafka client is busy even when idle
+                if self._meter is None:  # it is made late, because its Kafka client is busy even when idle
+                    self._meter = LagMeter(self._settings)
                 lags = self._meter.measure()
         except (TurnlogError, KafkaException, psycopg.Error) as error:
             log.warning("the lag is unknown: %s", error)

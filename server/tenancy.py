@@ -1,4 +1,4 @@
-"""Who is calling, and their share of the server."""
+"""This module finds the tenant of a key, and keeps each tenant to its share of the server."""
 
 import asyncio
 import math
@@ -10,59 +10,82 @@ from typing import NamedTuple, TypeVar
 from fastapi import HTTPException
 
 from turnlog.operations.tenancy.keys import TRUSTED_FOR_S, Grant, find_grant, hash_of_key
+from turnlog.readers import EventLog
+from turnlog.readers.queries.selection import Selection
 from turnlog.runtime import Settings
-from turnlog.runtime.postgres.connections import Database, DatabaseUnavailableError
-from turnlog.server.reading import Logs, TenantLog
+from turnlog.runtime.postgres.connections import Database, DatabaseUnavailableError, Queryable
+from turnlog.runtime.postgres.pool import TenantPool
 
 T = TypeVar("T")
 
-# Each has a connection to Postgres.
-_THREADS = 16
+READ_THREADS = 16
+"""All tenants share this many threads for reading, and the pool has a connection for each."""
+
 _THREADS_PER_TENANT = 2
-# So that events still get in while Postgres restarts.
+# A known key stays valid this long without Postgres, so that events still get in while it restarts.
 _TRUSTED_IN_AN_OUTAGE_S = 300
 _BURST_S = 2
 _MAX_RETRY_AFTER_S = 5
-# Shorter than any Retry-After, so that a client that obeys it does not count as flooding.
+# This is shorter than any Retry-After, so that a client that obeys it does not count as flooding.
 _FLOODING_FOR_S = 0.9
 
 
 class Allowance:
-    """A token bucket that can go into debt, so that a batch of any allowed size gets through at any rate."""
+    """An Allowance is a token bucket that can go into debt, so a batch of any allowed size gets through at any rate."""
 
     def __init__(self, rate: int) -> None:
         self.rate = rate
-        self._balance, self._at = float(rate * _BURST_S), time.monotonic()
+        self._balance = float(rate * _BURST_S)
+        self._at = time.monotonic()
         self._refused_at = -math.inf
 
     @property
     def is_flooding(self) -> bool:
+        """Return whether the tenant was refused so recently that it cannot have obeyed the Retry-After."""
         return time.monotonic() < self._refused_at + _FLOODING_FOR_S
 
     def spend(self, events: float) -> None:
+        """Add what the tenant has earned since the last call, and take that many events off."""
         now = time.monotonic()
-        self._balance = min(self.rate * _BURST_S, self._balance + (now - self._at) * self.rate) - events
+        earned = (now - self._at) * self.rate
+        self._balance = min(self._balance + earned, self.rate * _BURST_S) - events
         self._at = now
 
     def admit(self) -> None:
+        """Raise a 429 with a Retry-After if the tenant has no allowance left."""
         self.spend(0)
         if self._balance <= 0:
             self._refused_at = self._at
-            seconds = min(math.ceil(-self._balance / self.rate) or 1, _MAX_RETRY_AFTER_S)
+            seconds_in_debt = math.ceil(-self._balance / self.rate)
+            seconds = min(max(seconds_in_debt, 1), _MAX_RETRY_AFTER_S)
             reason = f"this tenant is over its rate limit of {self.rate:,} events a second"
             raise HTTPException(429, reason, {"Retry-After": str(seconds)})
 
 
 class Tenant:
-    def __init__(self, log: TenantLog, rate: int, threads: ThreadPoolExecutor) -> None:
-        self.id, self.log = log.tenant_id, log
+    """A Tenant holds one tenant's reader and its use of this server.
+
+    `database`, `log` and `selection` block, so a route uses them inside `read`. Postgres itself keeps them to this
+    tenant's rows.
+    """
+
+    def __init__(
+        self, tenant_id: str, *, settings: Settings, database: Queryable, rate: int, threads: ThreadPoolExecutor
+    ) -> None:
+        self.id = tenant_id
+        self.database = database
+        self.log = EventLog(tenant_id, settings=settings, database=database)
+        self.selection = Selection(database, tenant_id)
         self.allowance = Allowance(rate)
-        self.streams = self.bytes_in_flight = 0
+        self.streams = 0
+        self.bytes_in_flight = 0
         self._threads = threads
-        # Apart, so that a tenant's slow report does not stop its events.
-        self._reading, self.parsing = asyncio.Semaphore(_THREADS_PER_TENANT), asyncio.Semaphore(1)
+        # These are apart, so that a tenant's slow report does not stop its events.
+        self._reading = asyncio.Semaphore(_THREADS_PER_TENANT)
+        self.parsing = asyncio.Semaphore(1)
 
     async def read(self, work: Callable[[], T]) -> T:
+        """Run blocking work on one of the threads that the tenant may use, and return its result."""
         async with self._reading:
             return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
@@ -70,52 +93,82 @@ class Tenant:
 class _Known(NamedTuple):
     grant: Grant
     checked_at: float
+    """Postgres last confirmed the key at this time."""
     tried_at: float
+    """Postgres was last asked at this time, whether or not it answered."""
+
+
+class _Lane(NamedTuple):
+    """A lane looks up one key at a time, on its own connection."""
+
+    lock: asyncio.Lock
+    database: Database
 
 
 class Tenants:
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._logs = settings, Logs(settings)
-        self._threads = ThreadPoolExecutor(_THREADS, "turnlog-read")
+    """This holds the tenants that have called the server, and remembers their keys for a moment."""
+
+    def __init__(self, settings: Settings, pool: TenantPool) -> None:
+        self._settings = settings
+        self._pool = pool
+        self._threads = ThreadPoolExecutor(READ_THREADS, "turnlog-read")
         self._tenants: dict[str, Tenant] = {}
         self._known: dict[bytes, _Known] = {}
-        # Two lanes, so that a flood of wrong keys does not delay the keys in use.
-        self._lanes = {is_known: (asyncio.Lock(), Database(settings)) for is_known in (True, False)}
+        # There are two lanes, so that a flood of wrong keys does not delay the keys in use.
+        self._known_keys_lane = _Lane(asyncio.Lock(), Database(settings))
+        self._new_keys_lane = _Lane(asyncio.Lock(), Database(settings))
 
     def tenant_of(self, grant: Grant) -> Tenant:
+        """Return the tenant of a grant, with its rate limit brought up to date."""
         rate = grant.rate_limit or self._settings.rate_limit
-        if (tenant := self._tenants.get(grant.tenant_id)) is None:
-            tenant = self._tenants[grant.tenant_id] = Tenant(self._logs.of(grant.tenant_id), rate, self._threads)
+        tenant = self._tenants.get(grant.tenant_id)
+        if tenant is None:
+            database = self._pool.database_of(grant.tenant_id)
+            tenant = Tenant(
+                grant.tenant_id, settings=self._settings, database=database, rate=rate, threads=self._threads
+            )
+            self._tenants[grant.tenant_id] = tenant
         tenant.allowance.rate = rate
         return tenant
 
     def admit_if_known(self, key: str) -> None:
+        """Raise a 429 if the key was looked up recently and its tenant is over its limit. It never asks Postgres."""
         if grant := self._recent(hash_of_key(key)):
             self.tenant_of(grant).allowance.admit()
 
     async def grant_of(self, key: str) -> Grant | None:
+        """Return what the key grants, or None if it is unknown or revoked.
+
+        While Postgres is away, it raises DatabaseUnavailableError unless the key was confirmed in the last five
+        minutes.
+        """
         key_hash = hash_of_key(key)
         if grant := self._recent(key_hash):
             return grant
-        lock, database = self._lanes[key_hash in self._known]
-        async with lock:
-            return self._recent(key_hash) or await self._look_up(key_hash, database)
+        lane = self._known_keys_lane if key_hash in self._known else self._new_keys_lane
+        async with lane.lock:
+            if grant := self._recent(key_hash):  # a request ahead in the lane has looked it up
+                return grant
+            return await self._look_up(key_hash, lane.database)
 
     def _recent(self, key_hash: bytes) -> Grant | None:
         known = self._known.get(key_hash)
-        return known.grant if known and time.monotonic() < known.tried_at + TRUSTED_FOR_S else None
+        if known and time.monotonic() < known.tried_at + TRUSTED_FOR_S:
+            return known.grant
+        return None
 
     async def _look_up(self, key_hash: bytes, database: Database) -> Grant | None:
         started_at = time.monotonic()
         try:
             grant = await asyncio.to_thread(find_grant, database, key_hash)
         except DatabaseUnavailableError:
-            if not (known := self._known.get(key_hash)) or started_at > known.checked_at + _TRUSTED_IN_AN_OUTAGE_S:
+            known = self._known.get(key_hash)
+            if not known or started_at > known.checked_at + _TRUSTED_IN_AN_OUTAGE_S:
                 raise
             self._known[key_hash] = known._replace(tried_at=time.monotonic())
             return known.grant
         if grant:
-            self._known[key_hash] = _Known(grant, started_at, started_at)
+            self._known[key_hash] = _Known(grant, checked_at=started_at, tried_at=started_at)
         else:
             self._known.pop(key_hash, None)
         return grant

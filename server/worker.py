@@ -1,4 +1,4 @@
-"""Running the server as a process."""
+"""This module runs the server as a process."""
 
 import logging
 import socket
@@ -10,17 +10,36 @@ import uvicorn
 from turnlog.runtime import Settings, metrics
 from turnlog.runtime.settings import SettingsError
 from turnlog.server.app import create_app
-from turnlog.server.hub import Hub
 from turnlog.server.lag_collector import LagCollector
+from turnlog.server.parts import Parts
+
+# A thread that parses a large body must not keep the event loop waiting.
+_SWITCH_INTERVAL_S = 0.0005
+# Idle connections outlive the minute after which load balancers close theirs.
+_KEEP_ALIVE_S = 75
+_SHUTDOWN_S = 8
+_BACKLOG = 4096
 
 log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
-    hub: Hub
+    def __init__(self, parts: Parts) -> None:
+        config = uvicorn.Config(
+            create_app(parts),
+            log_config=None,
+            ws="none",
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=_SHUTDOWN_S,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+        )
+        super().__init__(config)
+        self._parts = parts
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self.hub.close()  # streams never end of themselves
+        self._parts.begin_shutdown()
         await super().shutdown(sockets)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -29,19 +48,19 @@ class _Server(uvicorn.Server):
 
 
 def run_server(settings: Settings) -> None:
-    sys.setswitchinterval(0.0005)  # a thread that parses a large body must not keep the event loop waiting
+    """Serve HTTP until SIGTERM or SIGINT. It raises SettingsError if it cannot listen on the address."""
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     metrics.REGISTRY.register(LagCollector(settings))
-    hub = Hub(settings)
-    # Idle connections outlive the minute after which load balancers close theirs.
-    options = {"timeout_keep_alive": 75, "timeout_graceful_shutdown": 8}
-    options |= dict.fromkeys(("access_log", "server_header", "proxy_headers"), False)
-    server = _Server(uvicorn.Config(create_app(settings, hub), log_config=None, ws="none", **options))  # type: ignore[arg-type]
-    server.hub = hub
-    address = settings.http_host, settings.http_port
-    try:
-        family = socket.AF_INET6 if ":" in settings.http_host else socket.AF_INET
-        listener = socket.create_server(address, family=family, backlog=4096)
-    except OSError as error:
-        raise SettingsError(f"cannot listen on {address[0]} port {address[1]} ({error}); pass another --port") from None
-    log.info("server listens on http://%s:%d for events and readers", *listener.getsockname()[:2])
+    server = _Server(Parts(settings))
+    listener = _listen(settings.http_host, settings.http_port)
+    host, port, *_ = listener.getsockname()
+    log.info("server listens on http://%s:%d for events and readers", host, port)
     server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise SettingsError(f"cannot listen on {host} port {port} ({error}); pass another --port") from None

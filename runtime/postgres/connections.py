@@ -1,4 +1,4 @@
-"""Connections to Postgres."""
+"""This module connects to Postgres, runs reads, and turns the driver's errors into turnlog's."""
 
 import threading
 from typing import Any, Protocol
@@ -12,6 +12,7 @@ from turnlog.schemas import TurnlogError
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 ROWS_CHANNEL = "turnlog_rows"
+"""The sink notifies this channel with each commit. The notification names no chat."""
 
 _DEFAULTS: dict[str, Any] = {
     "application_name": "turnlog",
@@ -30,32 +31,46 @@ class DatabaseUnavailableError(TurnlogError):
 
 
 class NotMigratedError(TurnlogError):
+    """The database has not been set up with `turnlog migrate`."""
+
     def __init__(self) -> None:
         super().__init__("the database lacks turnlog's tables or topics; run `turnlog migrate`")
 
 
+def unavailable(error: psycopg.OperationalError, remedy: str = "") -> DatabaseUnavailableError:
+    """Return turnlog's error for one of the driver's, with the first line of its message and then the remedy."""
+    first_line = str(error).splitlines()[0]
+    return DatabaseUnavailableError(f"Postgres: {first_line}{remedy}")
+
+
 def connect(settings: Settings) -> Connection:
+    """Open a connection in autocommit mode.
+
+    It raises SettingsError if the database URL is missing or malformed, and DatabaseUnavailableError if Postgres
+    cannot be reached or refuses the login.
+    """
     try:
         given: dict[str, Any] = conninfo_to_dict(settings.database_address())
     except psycopg.ProgrammingError:
         # libpq's own message quotes the text, password and all.
         raise SettingsError("the database URL must look like postgresql://user:password@host/name") from None
+    options = _DEFAULTS | given | _ALWAYS
     try:
-        return psycopg.connect(autocommit=True, **_DEFAULTS | given | _ALWAYS)
+        return psycopg.connect(autocommit=True, **options)
     except psycopg.OperationalError as error:
         remedy = "" if settings.database_url else "; is the local stack running? `turnlog up` starts it"
-        raise DatabaseUnavailableError(f"Postgres: {str(error).splitlines()[0]}{remedy}") from None
+        raise unavailable(error, remedy) from None
 
 
 class Queryable(Protocol):
-    """Something that answers a query: one connection, or the server's pool under a tenant's policy."""
+    """A Queryable answers queries. It is a `Database`, or the server's pool under one tenant's policy."""
 
     def fetch(self, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
-        """Return the query's rows. Raises DatabaseUnavailableError if Postgres cannot be reached."""
+        """Return the query's rows. It raises DatabaseUnavailableError if Postgres cannot be reached."""
 
 
 class Database:
-    """One connection, opened when first needed and again after it breaks. Threads may share `fetch`."""
+    """A Database holds one connection, which it opens on demand. Threads may share `fetch`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -64,30 +79,33 @@ class Database:
 
     @property
     def connection(self) -> Connection:
+        """Return the connection, and open a new one if there is none or the last has broken."""
         with self._lock:
             if self._connection is None or self._connection.closed:
-                self._connection = self._open()
+                self._connection = connect(self._settings)
             return self._connection
 
-    def _open(self) -> Connection:
-        return connect(self._settings)
-
     def fetch(self, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
-        """Run a read, and once more if the connection turns out to have broken while it was idle."""
+        """Run a read, and once more if the connection turns out to have broken while it was idle.
+
+        It raises DatabaseUnavailableError if the second try fails too.
+        """
         try:
             return fetch(self.connection, query, parameters)
         except psycopg.OperationalError:
             try:
                 return fetch(self.connection, query, parameters)
             except psycopg.OperationalError as error:
-                raise DatabaseUnavailableError(f"Postgres: {str(error).splitlines()[0]}") from None
+                raise unavailable(error) from None
 
     def close(self) -> None:
+        """Close the connection. A later use opens another."""
         if self._connection is not None:
             self._connection.close()
 
 
 def fetch(connection: Connection, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
+    """Run a query on the connection and return its rows. It raises NotMigratedError if a table is missing."""
     try:
         # A prepared plan made while a table was small would go on scanning it as it grows.
         return connection.execute(query, parameters, binary=True, prepare=False).fetchall()
@@ -96,4 +114,5 @@ def fetch(connection: Connection, query: str, parameters: psycopg.abc.Params = (
 
 
 def microseconds(column: str) -> str:
+    """Return the SQL that reads a timestamp column as microseconds since 1970."""
     return f"(extract(epoch FROM {column}) * 1000000)::bigint"

@@ -1,18 +1,19 @@
-"""The inspector: static files that read the public API, with the visitor's key."""
+"""This package serves the inspector: static files that read the public API with the visitor's key."""
 
 from importlib.resources import files
+from pathlib import PurePath
 
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import RedirectResponse
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 # With Trusted Types and no policy, the browser itself refuses to turn a string into markup.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _HEADERS = {"Content-Security-Policy": _POLICY, "Referrer-Policy": "no-referrer", "Cache-Control": "no-cache"}
-_FILES = {each.name: each for each in files(__package__).iterdir() if each.name.rpartition(".")[2] in _TYPES}
+_FILES = {each.name: each for each in files(__package__).iterdir() if PurePath(each.name).suffix in _TYPES}
 
 router = APIRouter(include_in_schema=False)
 
@@ -20,12 +21,14 @@ router = APIRouter(include_in_schema=False)
 @router.get("/")
 @router.get("/inspector")
 async def go_to_inspector() -> Response:
+    """Redirect to the inspector's page."""
     return RedirectResponse("inspector/")
 
 
 @router.get("/inspector/")
 @router.get("/inspector/{name}")
 async def get_file(name: str = "index.html") -> Response:
+    """Return one of the inspector's files. They hold no data, so they need no key."""
     if name not in _FILES:
         raise HTTPException(404)
-    return Response(_FILES[name].read_bytes(), 200, _HEADERS, _TYPES[name.rpartition(".")[2]])
+    return Response(_FILES[name].read_bytes(), headers=_HEADERS, media_type=_TYPES[PurePath(name).suffix])

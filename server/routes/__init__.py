@@ -1,1 +1,1 @@
-"""The routes of the HTTP API, with their request bodies and paging."""
+"""This package holds the routes of the HTTP API. A route's docstring is its description in /openapi.json."""

@@ -1,6 +1,7 @@
-"""The routes for a key with the admin scope."""
+"""These routes need a key with the admin scope."""
 
-from contextlib import aclosing, suppress
+from contextlib import suppress
+from typing import Any
 
 from confluent_kafka import KafkaException
 from fastapi import APIRouter, Response
@@ -10,6 +11,7 @@ from turnlog.operations.removal.erasure import erasure_request, has_data, is_cle
 from turnlog.schemas.records.event import check_id
 from turnlog.server.callers import CanAdminister
 from turnlog.server.errors import json_response, not_found
+from turnlog.server.tenancy import Tenant
 
 _PATIENCE_S = 60
 
@@ -18,18 +20,27 @@ router = APIRouter(prefix="/v1", tags=["admin"])
 
 @router.delete("/chats/{chat_id:id}", responses={202: {"description": "Accepted, but not carried out yet"}})
 async def erase_chat(caller: CanAdminister, chat_id: str) -> Response:
-    """Erase the chat for good, and close it. It answers once Postgres and the artifact store are clean."""
+    """Erase the chat for good, and close it to further events. This needs a key with the scope `admin`.
+
+    The server answers 200 once Postgres and the artifact store are clean; `kafkaForgetsBy` then says when Kafka will
+    have dropped its copies. After a minute it answers 202, and the erasure is still carried out.
+    """
     check_id("chat_id", chat_id)
-    tenant, log, publisher = caller.tenant, caller.tenant.log, caller.parts.publisher
-    if not await tenant.read(lambda: has_data(log.database, tenant.id, chat_id)):
+    tenant = caller.tenant
+    publisher = caller.parts.publisher
+    if not await tenant.read(lambda: has_data(tenant.database, tenant.id, chat_id)):
         raise not_found(f"chat {chat_id!r}")
-    request = await tenant.read(lambda: erasure_request(log, chat_id, f"key {caller.key_id}"))
+    request = await tenant.read(lambda: erasure_request(tenant.log, chat_id, f"key {caller.key_id}"))
     await publisher.publish([publisher.prepare(request)])
-    async with aclosing(caller.parts.hub.wakes(_PATIENCE_S)) as wakes:
-        async for _ in wakes:
-            if await tenant.read(lambda: is_clean(log.database, log.settings, request)):
-                answer = describe_tombstone(await tenant.read(lambda: next(log.iterate(chat_id))))
-                with suppress(KafkaException):
-                    answer["kafkaForgetsBy"] = await tenant.read(lambda: kafka_forgets_by(log.settings, log.database))
-                return json_response({"chatId": chat_id, **answer})
+    async for _ in caller.parts.feed.wakes_async(_PATIENCE_S):
+        if await tenant.read(lambda: is_clean(tenant.database, tenant.log.settings, request)):
+            return json_response(await _describe_erasure(tenant, chat_id))
     return json_response({"chatId": chat_id, "message": "the erasure is in the log, and will be carried out"}, 202)
+
+
+async def _describe_erasure(tenant: Tenant, chat_id: str) -> dict[str, Any]:
+    tombstone = await tenant.read(lambda: next(tenant.log.iterate(chat_id)))
+    answer = {"chatId": chat_id, **describe_tombstone(tombstone)}
+    with suppress(KafkaException):
+        answer["kafkaForgetsBy"] = await tenant.read(lambda: kafka_forgets_by(tenant.log.settings, tenant.database))
+    return answer

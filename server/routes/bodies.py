@@ -1,4 +1,4 @@
-"""Request bodies, within limits."""
+"""This module receives and parses request bodies, within the server's limits."""
 
 import asyncio
 import gzip
@@ -18,7 +18,9 @@ from turnlog.server.tenancy import Tenant
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 32 * MIB
+"""A body may have this many bytes, both as sent and after decompression."""
 MAX_BATCH = 10_000
+"""A body may have this many events or spans."""
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _UPLOAD_S = 120
 # Such a body is parsed sooner than a thread could take it over, and has nothing to offload.
@@ -28,11 +30,13 @@ _BYTES_PER_EVENT = 2048
 
 
 class Meter:
-    """What a request has used, be it accepted or refused."""
+    """A Meter counts what a request has used of the rate limit, whether it is accepted or refused."""
 
-    items = size_bytes = 0
+    items = 0
+    size_bytes = 0
 
     def count(self, noun: str) -> None:
+        """Count one item, and raise a 413 that calls the items `noun` if there are too many."""
         self.items += 1
         if self.items > MAX_BATCH:
             raise HTTPException(413, f"the body has more than {MAX_BATCH:,} {noun}; send them in several requests")
@@ -44,13 +48,19 @@ def _too_large(when: str) -> HTTPException:
 
 @asynccontextmanager
 async def parsed_body(request: Request, tenant: Tenant, parse: Callable[[bytes, Meter], T]) -> AsyncIterator[T]:
-    """The body counts as in flight until the block ends."""
+    """Receive and decompress the body, charge the tenant for it, and yield what `parse` makes of it.
+
+    A tenant parses one body at a time, and a large one in a thread. The body counts as in flight until the block ends.
+    It raises an HTTPException if the body is unreadable, late or past a limit.
+    """
     encoding = request.headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", "gzip", "x-gzip"):
         raise HTTPException(415, f"the Content-Encoding {encoding!r:.40} is not supported; use gzip or none")
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
         raise _too_large("as sent")
-    meter, held_bytes = Meter(), 0
+    is_gzip = "gzip" in encoding
+    meter = Meter()
+    held_bytes = 0
 
     def hold(size_bytes: int) -> None:
         nonlocal held_bytes
@@ -58,13 +68,13 @@ async def parsed_body(request: Request, tenant: Tenant, parse: Callable[[bytes, 
         held_bytes = size_bytes
 
     def work() -> T:
-        content = _decompressed(sent, meter) if "gzip" in encoding else sent
+        content = _decompressed(sent, meter) if is_gzip else sent
         return parse(content, meter)
 
     try:
         sent = await _receive(request, tenant, hold)
         meter.size_bytes = len(sent)
-        is_small = len(sent) <= _SMALL_BYTES and "gzip" not in encoding
+        is_small = len(sent) <= _SMALL_BYTES and not is_gzip
         async with tenant.parsing:
             tenant.allowance.admit()  # the requests before this one are paid for by now
             try:

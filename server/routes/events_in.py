@@ -1,9 +1,9 @@
-"""POST /v1/events."""
+"""This route takes events in, as JSON."""
 
 import io
 import secrets
 from collections.abc import Iterator
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -21,6 +21,8 @@ from turnlog.schemas.records.event import check_id
 from turnlog.server.callers import Caller, CanWrite
 from turnlog.server.errors import json_response
 from turnlog.server.routes.bodies import Meter, parsed_body
+
+_DELIVERY_ID_BYTES = 9
 
 router = APIRouter(tags=["in"])
 
@@ -45,10 +47,11 @@ _BODY = {
 @dataclass
 class _Batch:
     ids: list[str | None] = field(default_factory=list)
-    """One for each record of the body; None where it is rejected."""
+    """This has an entry for each event of the body, which is None if the event is rejected."""
     rejected: list[dict[str, Any]] = field(default_factory=list)
     records: list[PackedEvent] = field(default_factory=list)
     awaited: dict[int, Event] = field(default_factory=dict)
+    """These are the events whose outcome is wanted and not known yet, by their index in the body."""
 
 
 @router.post(
@@ -67,16 +70,28 @@ async def post_events(
     timeout: Annotated[float, Query(gt=0, le=120, description="Seconds to wait for the outcomes")] = 30,
     idempotency_key: Annotated[str | None, Header(description="Events without an id get theirs from it")] = None,
 ) -> Response:
-    """One event, an array or JSON Lines. It answers once Kafka has acknowledged them."""
+    """Write one event, an array of events or JSON Lines. The server answers once Kafka has acknowledged them.
+
+    `ids` has an entry for each event, which is null if it was refused at once. `rejected` gives the `index` and the
+    `reason` of each such event. With `wait=stored` the server also waits for Postgres, and `outcomes` has each event's
+    `status` (`stored`, `duplicate`, `rejected` or `pending`) and `sequenceNumber`.
+
+    To make a retry safe, give each event an `id` or an `idempotencyKey`, or send an `Idempotency-Key` header.
+    """
     if chat is not None:
         check_id("chat", chat)
-    options, publisher = ImportOptions(caller.tenant.id, chat), caller.parts.publisher
+    options = ImportOptions(caller.tenant.id, chat)
+    publisher = caller.parts.publisher
 
     def parse(content: bytes, meter: Meter) -> _Batch:
-        batch, delivery, new_ids = _Batch(), secrets.token_urlsafe(9), IdSequence()
+        batch = _Batch()
+        delivery = secrets.token_urlsafe(_DELIVERY_ID_BYTES)
+        new_ids = IdSequence()
 
         def make_id(event: Event, dated: bool) -> str:
-            return derive_id(f"request\0{idempotency_key}", meter.items) if idempotency_key else new_ids.next()
+            if idempotency_key:
+                return derive_id(f"request\0{idempotency_key}", meter.items)
+            return new_ids.next()
 
         for index, record in enumerate(records_in(io.BytesIO(content))):
             meter.count("events")
@@ -102,32 +117,41 @@ async def post_events(
         await publisher.publish(batch.records, is_flooding=caller.tenant.allowance.is_flooding)
         answer: dict[str, Any] = {"ids": batch.ids, "rejected": batch.rejected}
         if wait:
-            answer["outcomes"] = list(_describe(batch, await _outcomes(caller, batch.awaited, timeout)))
+            outcomes = await _wait_for_outcomes(caller, batch.awaited, timeout)
+            answer["outcomes"] = list(_describe(batch, outcomes))
     if batch.rejected:
         message = f"{len(batch.rejected):,} of {len(batch.ids):,} events are rejected"
-        return json_response({"message": message, **answer}, 207 if len(batch.rejected) < len(batch.ids) else 422)
-    return json_response(answer, 202 if batch.awaited else 200)
+        answer = {"message": message, **answer}
+    return json_response(answer, _status_of(batch))
 
 
-async def _outcomes(caller: Caller, awaited: dict[int, Event], timeout_s: float) -> dict[int, Outcome]:
-    """Takes each event out of `awaited` as its outcome becomes known."""
+def _status_of(batch: _Batch) -> int:
+    if not batch.rejected:
+        return 202 if batch.awaited else 200
+    if len(batch.rejected) < len(batch.ids):
+        return 207
+    return 422
+
+
+async def _wait_for_outcomes(caller: Caller, awaited: dict[int, Event], timeout_s: float) -> dict[int, Outcome]:
+    """Return the outcomes that become known in time, and take their events out of `awaited`."""
     outcomes: dict[int, Outcome] = {}
-    async with aclosing(caller.parts.hub.wakes(timeout_s)) as wakes:
-        async for _ in wakes:
-            with suppress(DatabaseUnavailableError):
-                outcomes |= await caller.tenant.read(lambda: find_outcomes(caller.tenant.log.database, awaited))
-            for index in outcomes.keys() & awaited.keys():
-                del awaited[index]
-            if not awaited:
-                break
+    async for _ in caller.parts.feed.wakes_async(timeout_s):
+        with suppress(DatabaseUnavailableError):
+            outcomes |= await caller.tenant.read(lambda: find_outcomes(caller.tenant.database, awaited))
+        for index in outcomes.keys() & awaited.keys():
+            del awaited[index]
+        if not awaited:
+            break
     return outcomes
 
 
 def _describe(batch: _Batch, outcomes: dict[int, Outcome]) -> Iterator[dict[str, Any]]:
-    """Also adds to the rejected those that the stamper refused."""
+    """Yield each event's outcome as JSON, and add the events that the stamper refused to `batch.rejected`."""
     refused = {each["index"]: Outcome("rejected", 0, each["reason"]) for each in batch.rejected}
+    known = outcomes | refused
     for index, event_id in enumerate(batch.ids):
-        status, number, reason = refused.get(index) or outcomes.get(index) or ("pending", 0, None)
+        status, number, reason = known.get(index, ("pending", 0, None))
         if status == "rejected" and index not in refused:
             batch.rejected.append({"index": index, "id": event_id, "reason": reason})
         yield {"id": event_id, "status": status, "sequenceNumber": number or None, "reason": reason}

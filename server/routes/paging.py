@@ -1,4 +1,4 @@
-"""Answers that come a page at a time."""
+"""This module cuts long answers into pages, and makes and reads their cursors."""
 
 import base64
 from collections.abc import Callable, Iterable
@@ -27,11 +27,17 @@ def _json_of(item: Any) -> str:
 def page(
     name: str, items: Iterable[T], limit: int, cursor_of: Callable[[T], object], as_json: Callable[[T], str] = _json_of
 ) -> dict[str, Any]:
-    """`next` is null once the end is reached."""
-    texts, size_bytes, cursor = [], 0, None
+    """Return up to `limit` items, or about 16 MiB of them, under `name`.
+
+    The cursor of the last item is under `next`, which is None once the items have run out.
+    """
+    texts = []
+    size_bytes = 0
+    cursor = None
     for item in islice(items, limit):
-        texts.append(msgspec.Raw(as_json(item)))
-        size_bytes += len(texts[-1])
+        text = msgspec.Raw(as_json(item))
+        texts.append(text)
+        size_bytes += len(text)
         if len(texts) == limit or size_bytes > _PAGE_BYTES:
             cursor = cursor_of(item)
             break
@@ -39,11 +45,15 @@ def page(
 
 
 def opaque(position: object) -> str:
+    """Return a position as a cursor that is safe in a URL."""
     return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode()
 
 
 def position_in(cursor: str | None, kind: type[T]) -> T | None:
+    """Return the position in a cursor that `opaque` made, or None without a cursor. Any other text raises a 422."""
+    if not cursor:
+        return None
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=kind) if cursor else None
+        return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=kind)
     except (ValueError, msgspec.MsgspecError):
         raise HTTPException(422, "after: it is not the `next` of an earlier page") from None

@@ -1,4 +1,4 @@
-"""The routes that read."""
+"""These routes read a tenant's chats, sessions, projections, costs and dead letters."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime
@@ -18,6 +18,9 @@ from turnlog.server.callers import MAX_SEQUENCE_NUMBER, Caller, CanRead
 from turnlog.server.errors import json_response, not_found
 from turnlog.server.routes.paging import Cursor, Limit, opaque, page, position_in
 
+_EXPORT_LINES_PER_READ = 100
+_ATTACHMENT = {"Content-Disposition": "attachment"}
+
 router = APIRouter(prefix="/v1", tags=["out"])
 
 Number = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER)]
@@ -26,6 +29,8 @@ Slice = Annotated[int, Query(ge=0, le=MAX_SEQUENCE_NUMBER, description="From the
 
 
 async def answer(caller: Caller, read: Callable[[], object], chat_id: str | None = None) -> Response:
+    """Run `read` on the tenant's threads, and return its result as JSON. A `chat_id` without rows raises a 404."""
+
     def work() -> Response:
         if chat_id is not None:
             caller.require_chat(chat_id)
@@ -36,7 +41,10 @@ async def answer(caller: Caller, read: Callable[[], object], chat_id: str | None
 
 @router.get("/chats")
 async def list_chats(caller: CanRead, after: Cursor = None, limit: Limit = 100) -> Response:
-    """By id."""
+    """List the chats by id, each with its number of events, its first and last time and its status.
+
+    Pass a page's `next` as `after`, until `next` is null.
+    """
     log = caller.tenant.log
     return await answer(caller, lambda: page("chats", log.chats(after), limit, lambda chat: chat.chat_id))
 
@@ -45,23 +53,28 @@ async def list_chats(caller: CanRead, after: Cursor = None, limit: Limit = 100) 
 async def list_latest_chats(
     caller: CanRead, search: str = "", status: str = "", runs: bool = False, after: Cursor = None, limit: Limit = 100
 ) -> Response:
-    """The chats, the latest first. `search` is a part of the id."""
+    """List the chats by their last activity, the latest first.
+
+    `search` is a part of the id, `status` is that of the chat's summary, and `runs` leaves out the chats that are not
+    runs. Pass a page's `next` as `after`, until `next` is null.
+    """
 
     def read() -> object:
         before = position_in(after, tuple[str, str])
         found = caller.tenant.log.latest_chats(search=search, status=status, only_runs=runs, before=before)
-        return page("chats", found, limit, lambda chat: opaque(chat[:2]))
+        return page("chats", found, limit, lambda chat: opaque((chat.last_at, chat.chat_id)))
 
     return await answer(caller, read)
 
 
 @router.get("/chats/{chat_id:id}")
 async def get_chat(caller: CanRead, chat_id: str) -> Response:
-    """Its live summary, and the numbers of its first and last rows."""
+    """Get the chat's live summary, and the sequence numbers of its first and last events."""
     log = caller.tenant.log
 
     def read() -> object:
-        first, last = log.first_sequence_number(chat_id), caller.require_chat(chat_id)
+        first = log.first_sequence_number(chat_id)
+        last = caller.require_chat(chat_id)
         live = next(log.entities("summary", chat_id=chat_id), None)
         summary = live.state if live else {"status": None, "byType": {}}
         return {"chatId": chat_id, "firstSequenceNumber": first, "lastSequenceNumber": last, **summary}
@@ -71,14 +84,17 @@ async def get_chat(caller: CanRead, chat_id: str) -> Response:
 
 @router.get("/chats/{chat_id:id}/timeline")
 async def get_timeline(caller: CanRead, chat_id: str, after: Slice = 0, at: At = None) -> Response:
-    """Steps, model calls, tool calls, subagents, jobs and spans, by start."""
+    """Get the chat's steps, model calls, tool calls, subagents, jobs and spans, in the order of their starts."""
     return await answer(caller, lambda: caller.tenant.log.timeline(chat_id, after=after, until=at), chat_id)
 
 
 @router.get("/chats/{chat_id:id}/steps/{path:id}")
 async def get_step(caller: CanRead, chat_id: str, path: str) -> Response:
+    """Get one step of a run, with its attempts, input, output, calls and artifacts. Escape each `/` in the path."""
+
     def read() -> object:
-        if (step := caller.tenant.log.step(chat_id, path)) is None:
+        step = caller.tenant.log.step(chat_id, path)
+        if step is None:
             raise not_found(f"step {path!r} in this chat")
         return step
 
@@ -87,6 +103,7 @@ async def get_step(caller: CanRead, chat_id: str, path: str) -> Response:
 
 @router.get("/chats/{chat_id:id}/forks")
 async def list_forks(caller: CanRead, chat_id: str) -> Response:
+    """List the ids of the runs that were forked from this run."""
     return await answer(caller, lambda: {"forks": caller.tenant.log.forks(chat_id)}, chat_id)
 
 
@@ -99,37 +116,47 @@ async def list_events(
     types: Annotated[list[str] | None, Query(alias="type")] = None,
     resolve: Annotated[bool, Query(description="Put offloaded values in place of their references")] = False,
 ) -> Response:
+    """List the chat's events in order, after the sequence number `after`.
+
+    `type` may be repeated, and keeps only the events of those types.
+    Pass a page's `next` as `after`, until `next` is null.
+    """
     log = caller.tenant.log
 
     def read() -> object:
         rows = log.iterate(chat_id, after, types=types)
-        return page(
-            "events", map(log.resolve, rows) if resolve else rows, limit, attrgetter("sequence_number"), Row.to_json
-        )
+        if resolve:
+            rows = map(log.resolve, rows)
+        return page("events", rows, limit, cursor_of=attrgetter("sequence_number"), as_json=Row.to_json)
 
     return await answer(caller, read, chat_id)
 
 
 @router.get("/chats/{chat_id:id}/state")
 async def get_state(caller: CanRead, chat_id: str, after: Slice = 0, at: At = None) -> Response:
-    """Messages, tool calls, jobs, approvals and the rest, folded from the chat's rows."""
+    """Get the chat's messages, tool calls, jobs, approvals and the rest, folded from its events."""
     return await answer(caller, lambda: caller.tenant.log.hydrate(chat_id, after=after, until=at), chat_id)
 
 
 @router.get("/chats/{chat_id:id}/projections/{name:id}")
 async def get_projection(caller: CanRead, chat_id: str, name: str, at: At = None) -> Response:
+    """Get the state of one projection, folded from the chat's events. An unknown projection is a 422."""
     return await answer(caller, lambda: caller.tenant.log.fold(name, chat_id, until=at).state, chat_id)
 
 
 @router.get("/chats/{chat_id:id}/report")
 async def get_report(caller: CanRead, chat_id: str, subruns: bool = False) -> Response:
-    """Tokens and cost by step."""
+    """Get the tokens and the cost of the chat's model calls, by step. `subruns` adds the runs that it started."""
     return await answer(caller, lambda: caller.tenant.log.report(chat_id, include_subruns=subruns).as_json(), chat_id)
 
 
 @router.get("/chats/{chat_id:id}/verification")
 async def get_verification(caller: CanRead, chat_id: str) -> Response:
-    """Against its hashes and the signed checkpoints, which also know a chat whose rows are all gone."""
+    """Check the chat against its hashes and the signed checkpoints.
+
+    A damaged chat is still a 200, with `ok` false and the first `damage`. The checkpoints also know a chat whose events
+    are all gone.
+    """
 
     def read() -> object:
         result = caller.tenant.log.verify(chat_id)
@@ -142,29 +169,33 @@ async def get_verification(caller: CanRead, chat_id: str) -> Response:
 
 @router.get("/chats/{chat_id:id}/export")
 async def get_export(caller: CanRead, chat_id: str) -> Response:
-    """A bundle that can be verified offline. It waits for the next checkpoint if it must."""
+    """Download the chat as a bundle in JSON Lines, which can be verified offline.
+
+    The server waits for the next checkpoint if it must. It answers 409 if none comes, or if the chat does not verify.
+    """
 
     def read() -> Iterator[bytes]:
         caller.require_chat(chat_id)
         return caller.tenant.log.export(chat_id)
 
     async def pieces(lines: Iterator[bytes]) -> AsyncIterator[bytes]:
-        while piece := await caller.tenant.read(lambda: b"".join(islice(lines, 100))):
+        while piece := await caller.tenant.read(lambda: b"".join(islice(lines, _EXPORT_LINES_PER_READ))):
             yield piece
 
-    headers = {"Content-Disposition": "attachment"}
-    return StreamingResponse(pieces(await caller.tenant.read(read)), 200, headers, "application/x-ndjson")
+    lines = await caller.tenant.read(read)
+    return StreamingResponse(pieces(lines), headers=_ATTACHMENT, media_type="application/x-ndjson")
 
 
 @router.get("/chats/{chat_id:id}/artifacts")
 async def list_artifacts(caller: CanRead, chat_id: str) -> Response:
+    """List the chat's offloaded values, each with its reference, its event, its path in the payload and its size."""
     log = caller.tenant.log
     return await answer(caller, lambda: {"artifacts": [each.as_json() for each in log.artifacts(chat_id)]}, chat_id)
 
 
 @router.get("/chats/{chat_id:id}/artifacts/{digest:id}")
 async def get_artifact(caller: CanRead, chat_id: str, digest: str) -> Response:
-    """The JSON text of an offloaded value, checked against its hash."""
+    """Download the JSON text of an offloaded value, checked against its hash. A missing or altered one is a 404."""
 
     def read() -> bytes:
         caller.require_chat(chat_id)
@@ -173,17 +204,19 @@ async def get_artifact(caller: CanRead, chat_id: str, digest: str) -> Response:
         except ArtifactError as error:
             raise HTTPException(404, str(error)) from None
 
-    return Response(await caller.tenant.read(read), 200, {"Content-Disposition": "attachment"}, "application/json")
+    content = await caller.tenant.read(read)
+    return Response(content, headers=_ATTACHMENT, media_type="application/json")
 
 
 @router.get("/sessions/{session_id:id}/state")
 async def get_session_state(caller: CanRead, session_id: str) -> Response:
-    """Over every chat that has an event of the session."""
+    """Get the joined state of every chat that has an event of the session."""
     return await _of_session(caller, session_id, lambda: caller.tenant.log.hydrate_session(session_id))
 
 
 @router.get("/sessions/{session_id:id}/report")
 async def get_session_report(caller: CanRead, session_id: str) -> Response:
+    """Get the tokens and the cost of every chat that has an event of the session."""
     return await _of_session(caller, session_id, lambda: caller.tenant.log.session_report(session_id).as_json())
 
 
@@ -202,7 +235,10 @@ async def list_entities(
     after: Cursor = None,
     limit: Limit = 100,
 ) -> Response:
-    """A live projection's entities, across chats."""
+    """List a live projection's entities across the chats, by chat and key. `chat` and `status` narrow them.
+
+    Pass a page's `next` as `after`, until `next` is null.
+    """
 
     def read() -> object:
         position = position_in(after, tuple[str, str])
@@ -220,9 +256,13 @@ async def get_costs(
     since: datetime | None = None,
     before: datetime | None = None,
 ) -> Response:
-    """Across the tenant's chats; by day and model, unless `by` says otherwise. A time without a zone is UTC."""
+    """Get the tokens and the cost across the tenant's chats, by day and model unless `by` says otherwise.
+
+    `by` and `chat` may be repeated. `since` is inclusive and `before` is not. A time without a zone is UTC.
+    """
     dimensions = by or ["day", "model"]
-    since, before = (each and each.replace(tzinfo=each.tzinfo or UTC) for each in (since, before))
+    since = _with_zone(since)
+    before = _with_zone(before)
 
     def read() -> object:
         groups = caller.tenant.log.costs(dimensions, since=since, before=before, chat_ids=chat)
@@ -231,9 +271,18 @@ async def get_costs(
     return await answer(caller, read)
 
 
+def _with_zone(moment: datetime | None) -> datetime | None:
+    if moment is None or moment.tzinfo is not None:
+        return moment
+    return moment.replace(tzinfo=UTC)
+
+
 @router.get("/dead-letters")
 async def list_dead_letters(caller: CanRead, after: Cursor = None, limit: Limit = 100) -> Response:
-    """Oldest first."""
+    """List the tenant's dead letters, which are its rejected events, oldest first, each with its reason.
+
+    Pass a page's `next` as `after`, until `next` is null.
+    """
 
     def read() -> object:
         letters = caller.tenant.log.dead_letters(after=position_in(after, LetterCursor))

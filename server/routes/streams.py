@@ -1,25 +1,23 @@
-"""Server-Sent Events. An event's id is a sequence number, so a client resumes at any server."""
+"""These routes send Server-Sent Events. An event's id is a sequence number, so a client resumes at any server."""
 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from itertools import islice
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query
 from fastapi.responses import StreamingResponse
 from starlette.types import Message, Send
 
-from turnlog.readers.queries.entities import Watch
+from turnlog.readers.following.changes import EntityChanges
+from turnlog.readers.following.follower import Follower
 from turnlog.runtime import metrics
-from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.schemas import Row, TurnlogError
 from turnlog.schemas.payloads.json_text import to_json
 from turnlog.schemas.records.event import check_id
 from turnlog.server.callers import MAX_SEQUENCE_NUMBER, Caller, CanRead
 from turnlog.server.errors import RETRY_SOON
-from turnlog.server.hub import Subscriber
 
 MAX_STREAMS_PER_TENANT = 5000
 _SEND_S = 10
@@ -27,25 +25,29 @@ _CHECK_KEY_EVERY_S = 5
 _HEARTBEAT_S = 15
 _WRITE_BYTES = 64 * 1024
 # Neither ends in a blank line. One would make a client that has had no event on this connection forget its last id.
-_OPENING, _HEARTBEAT = "retry: 1000\n", ": idle\n"
+_OPENING = "retry: 1000\n"
+_HEARTBEAT = ": idle\n"
 
 _SUBSCRIBERS = metrics.SUBSCRIBERS.labels("server")
 
 router = APIRouter(tags=["streams"])
 
 Frames = Callable[[list[Row], bool], Awaitable[str]]
-"""Gets the next rows, and whether more are waiting."""
+"""Such a function gets the next rows and whether more are stored already, and returns the text to send."""
 
 
 class EventStream(StreamingResponse):
+    """An EventStream is a response of Server-Sent Events."""
+
     media_type = "text/event-stream"
 
     async def stream_response(self, send: Send) -> None:
+        """Send the stream, and drop a subscriber that has stopped reading. It can resume when it is ready."""
+
         async def send_in_time(message: Message) -> None:
             async with asyncio.timeout(_SEND_S):
                 await send(message)
 
-        # A subscriber that has stopped reading is dropped, and resumes when it is ready.
         async with aclosing(self.body_iterator):  # type: ignore[type-var]
             with suppress(TimeoutError):
                 await super().stream_response(send_in_time)
@@ -59,56 +61,72 @@ async def _position(
 
 
 Position = Annotated[int, Depends(_position)]
+"""This is the sequence number after which a stream starts."""
 
 
 @router.get("/v1/chats/{chat_id:id}/stream", response_class=EventStream, status_code=200)
 async def stream_events(
     caller: CanRead, chat_id: str, after: Position, types: Annotated[list[str] | None, Query(alias="type")] = None
 ) -> EventStream:
-    """The stored events, then each new one. The chat need not exist yet."""
+    """Stream the chat's stored events and then each new one, as Server-Sent Events. The chat need not exist yet.
+
+    Each event's id is its sequence number. A client that comes back with `Last-Event-ID`, to any server, misses and
+    repeats nothing. `type` may be repeated, and keeps only the events of those types.
+    """
 
     async def frames(rows: list[Row], is_behind: bool) -> str:
-        wanted = (row for row in rows if not types or row.event_type in types)
-        return "".join(f"id: {row.sequence_number}\ndata: {row.to_json()}\n\n" for row in wanted)
+        return "".join(f"id: {row.sequence_number}\ndata: {row.to_json()}\n\n" for row in rows)
 
-    return _respond(caller, chat_id, after, frames)
+    return _respond(caller, chat_id, frames, after=after, types=types or None)
 
 
 @router.get("/v1/chats/{chat_id:id}/projections/{name:id}/stream", response_class=EventStream, status_code=200)
 async def stream_projection(caller: CanRead, chat_id: str, name: str, after: Position) -> EventStream:
-    """Each entity that has changed since the position, then each again whenever it changes."""
+    """Stream each entity of the projection that has changed since `after`, then each again whenever it changes.
+
+    Changes that come close together are sent as one. Each Server-Sent Event's id is a sequence number, so a client
+    resumes with `Last-Event-ID`. An unknown projection is a 422.
+    """
     log = caller.tenant.log
-    projection = log.projection(name)
-    watch = Watch(projection, chat_id, after)
+    changes = EntityChanges(log.projection(name), chat_id, after, log.resolve)
 
     def fold(rows: list[Row], is_behind: bool) -> str:
-        watch.feed(log.resolve(row) if projection.reads(row.event_type) else row for row in rows)
-        changes = () if is_behind else watch.changes()
-        return "".join(f"id: {each.sequence_number}\ndata: {to_json(each.as_json())}\n\n" for each in changes)
+        entities = changes.fold(rows, is_behind)
+        return "".join(f"id: {each.sequence_number}\ndata: {to_json(each.as_json())}\n\n" for each in entities)
 
-    return _respond(caller, chat_id, 0, lambda *given: caller.tenant.read(lambda: fold(*given)))
+    async def frames(rows: list[Row], is_behind: bool) -> str:
+        return await caller.tenant.read(lambda: fold(rows, is_behind))
+
+    # The fold needs every row, wherever the client resumes.
+    return _respond(caller, chat_id, frames, after=0)
 
 
-def _respond(caller: Caller, chat_id: str, after: int, frames: Frames) -> EventStream:
+def _respond(
+    caller: Caller, chat_id: str, frames: Frames, *, after: int, types: list[str] | None = None
+) -> EventStream:
     check_id("chat_id", chat_id)
     if caller.tenant.streams >= MAX_STREAMS_PER_TENANT:
         raise HTTPException(429, f"this tenant has {MAX_STREAMS_PER_TENANT:,} streams open", RETRY_SOON)
+    follower = Follower(caller.parts.feed, caller.tenant.selection, chat_id, after, types)
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return EventStream(_follow(caller, Subscriber((caller.tenant.id, chat_id), after), frames), headers=headers)
+    return EventStream(_stream_text(caller, follower, frames), headers=headers)
 
 
-async def _follow(caller: Caller, subscriber: Subscriber, frames: Frames) -> AsyncGenerator[str, None]:
+async def _stream_text(caller: Caller, follower: Follower, frames: Frames) -> AsyncGenerator[str, None]:
     caller.tenant.streams += 1
     _SUBSCRIBERS.inc()
     try:
         yield _OPENING
         sent_at = time.monotonic()
-        while not caller.parts.hub.is_closed:
-            rows = await _next_rows(caller, subscriber)
+        while not follower.feed.is_closed:
+            # A follower that is behind pages on its own tenant's threads, so it delays no other tenant.
+            rows = await follower.next_rows_async(_CHECK_KEY_EVERY_S, in_thread=caller.tenant.read)
             if not await caller.is_still_allowed():
                 return
-            text = await frames(rows, subscriber.is_behind)
-            if text := text or (_HEARTBEAT if time.monotonic() > sent_at + _HEARTBEAT_S else ""):
+            text = await frames(rows, follower.is_behind)
+            if not text and time.monotonic() > sent_at + _HEARTBEAT_S:
+                text = _HEARTBEAT
+            if text:
                 sent_at = time.monotonic()
                 for start in range(0, len(text), _WRITE_BYTES):
                     yield text[start : start + _WRITE_BYTES]
@@ -117,16 +135,3 @@ async def _follow(caller: Caller, subscriber: Subscriber, frames: Frames) -> Asy
     finally:
         caller.tenant.streams -= 1
         _SUBSCRIBERS.dec()
-
-
-async def _next_rows(caller: Caller, subscriber: Subscriber) -> list[Row]:
-    """One that is behind reads in its own tenant's threads, so that it does not delay those that are live."""
-    hub = caller.parts.hub
-    if not subscriber.is_behind:
-        return await hub.next_rows(subscriber, _CHECK_KEY_EVERY_S)
-    wake_count, stored = hub.wake_count, caller.tenant.log.iterate(subscriber.chat[1], subscriber.after)
-    if rows := await caller.tenant.read(lambda: list(islice(stored, PAGE_ROWS))):
-        subscriber.after = rows[-1].sequence_number
-    if len(rows) < PAGE_ROWS:
-        subscriber.current_at = wake_count
-    return rows

@@ -1,4 +1,4 @@
-"""POST /v1/traces: OTLP over HTTP."""
+"""This route takes OpenTelemetry traces in, as OTLP over HTTP."""
 
 import io
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from turnlog.schemas import InvalidEventError
 from turnlog.server.callers import CanWrite
 from turnlog.server.errors import PROTOBUF, json_response, media_type_of
 from turnlog.server.routes.bodies import MAX_BATCH, Meter, parsed_body
+
+_PROBLEMS_SHOWN = 10
 
 router = APIRouter(tags=["in"])
 
@@ -43,13 +45,18 @@ class _Export(NamedTuple):
 
 @router.post("/v1/traces", openapi_extra={"requestBody": _BODY})
 async def post_traces(request: Request, caller: CanWrite) -> Response:
-    """An OTLP export request. A trace is a chat."""
-    if (media_type := media_type_of(request)) not in (PROTOBUF, "application/json"):
+    """Take an OTLP export request, in protobuf or JSON. Each trace becomes a chat, whose id is the trace id.
+
+    The server answers once Kafka has acknowledged the spans. `partialSuccess` counts those that were rejected, and
+    gives the first reasons. Sending a span again stores nothing new.
+    """
+    media_type = media_type_of(request)
+    if media_type not in (PROTOBUF, "application/json"):
         raise HTTPException(415, f"the Content-Type must be {PROTOBUF} or application/json")
     publisher = caller.parts.publisher
 
     def parse(content: bytes, meter: Meter) -> _Export:
-        export = _Export([], [])
+        export = _Export(records=[], problems=[])
         try:
             decoded = _from_protobuf(content, meter) if media_type == PROTOBUF else _from_json(content)
             for events in events_by_span(decoded, caller.tenant.id):
@@ -69,7 +76,8 @@ async def post_traces(request: Request, caller: CanWrite) -> Response:
     answer = ExportTraceServiceResponse()
     if export.problems:
         answer.partial_success.rejected_spans = len(export.problems)
-        answer.partial_success.error_message = "; ".join(export.problems[:10]).encode(errors="replace").decode()
+        message = "; ".join(export.problems[:_PROBLEMS_SHOWN])
+        answer.partial_success.error_message = message.encode(errors="replace").decode()
     if media_type == PROTOBUF:
         return Response(answer.SerializeToString(), media_type=PROTOBUF)
     return json_response(MessageToDict(answer))
@@ -77,8 +85,10 @@ async def post_traces(request: Request, caller: CanWrite) -> Response:
 
 def _from_protobuf(content: bytes, meter: Meter) -> dict[str, Any]:
     message = ExportTraceServiceRequest.FromString(content)
-    # Before the conversion, which is the slow part.
-    if sum(1 + len(group.spans) for batch in message.resource_spans for group in batch.scope_spans) > 2 * MAX_BATCH:
+    # A body that is far too large is refused before the conversion, which is the slow part.
+    groups = [group for batch in message.resource_spans for group in batch.scope_spans]
+    span_count = sum(len(group.spans) for group in groups)
+    if len(groups) + span_count > 2 * MAX_BATCH:
         meter.items = MAX_BATCH
         meter.count("spans")
     return dict(MessageToDict(message))

@@ -1,8 +1,9 @@
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -13,7 +14,7 @@ from support.stacks import eventually
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime.migrate import migrate
-from turnlog.server.reading import Logs, RestrictedDatabase
+from turnlog.runtime.postgres.pool import NO_TENANT, TenantPool
 
 TABLES = ("harness_event_log", "turnlog_entities", "turnlog_dead_letters")
 
@@ -124,8 +125,9 @@ def test_of_a_flood_exactly_the_requests_that_were_accepted_are_stored(stack, ap
 
 def test_the_servers_role_sees_one_tenant_whatever_the_query_says(stack, api, tenant):
     fill(api, "secret")
-    scoped = Logs(stack.settings).of(tenant).database
-    with closing(RestrictedDatabase(stack.settings)) as unscoped, closing(scoped.connection):
+    with TenantPool(stack.settings, size=1) as pool:  # so the two take turns on one connection
+        scoped = pool.database_of(tenant)
+        unscoped = pool.database_of(NO_TENANT)
         for table in TABLES:
             assert unscoped.fetch(f"SELECT FROM {table}") == []
             assert scoped.fetch(f"SELECT DISTINCT tenant_id FROM {table}") == [(tenant,)]
@@ -135,11 +137,15 @@ def test_the_servers_role_sees_one_tenant_whatever_the_query_says(stack, api, te
 
 def test_a_look_up_by_id_uses_its_whole_index_under_the_policy(stack, api, tenant):
     api.store("c", delta(id="1"))
-    log = Logs(stack.settings).of(tenant)
-    plans, fetch = [], log.database.fetch
-    log.database.fetch = lambda query, parameters: plans.extend(fetch(f"EXPLAIN {query}", parameters)) or []
-    with closing(log.database.connection) as connection:
-        connection.execute("SET enable_seqscan = off")
+    plans = []
+
+    def explain(query, parameters):
+        plans.extend(pool.fetch(tenant, f"EXPLAIN {query}", parameters))
+        return []
+
+    with TenantPool(stack.settings, size=1) as pool:
+        pool.fetch(tenant, "SELECT set_config('enable_seqscan', 'off', false)")
+        log = EventLog(tenant, settings=stack.settings, database=SimpleNamespace(fetch=explain))
         log._selection.event("c", "1")
     [condition] = [line for (line,) in plans if "Index Cond" in line]
     assert "chat_id" in condition and "(id = " in condition
@@ -165,6 +171,12 @@ def test_an_analyst_reads_the_granted_tenant_and_nothing_else(stack, api, tenant
             with pytest.raises(psycopg.errors.InsufficientPrivilege):
                 analyst.execute(refused)
         assert log.verify("c").rows == 4
+        tail = log.tail("c", after=3, timeout=30)
+        assert next(tail).sequence_number == 4
+        api.store("c", delta())
+        started_at = time.monotonic()
+        assert next(tail).sequence_number == 5
+        assert time.monotonic() < started_at + 20  # it came from the feed, and not from the last look
         stack.run("tenants", "revoke", role, "--tenant", tenant)
         assert analyst.execute("SELECT FROM harness_event_log").fetchall() == []
     assert "every tenant" in stack.run("tenants", "grant", "turnlog", status=1).stderr
@@ -181,8 +193,8 @@ def test_the_pipeline_runs_for_an_owner_that_is_no_superuser(unmigrated_cluster)
         cluster.start(role, TURNLOG_DATABASE_URL=url)
     with EventLogWriter(settings=settings) as writer, EventLog(settings=settings) as log:
         assert log.wait_for("c", writer.write("t", chat_id="c"), 60).sequence_number == 1
-    with closing(RestrictedDatabase(settings)) as unscoped:
-        assert unscoped.fetch("SELECT FROM harness_event_log") == []
+    with TenantPool(settings, size=1) as pool:
+        assert pool.fetch(NO_TENANT, "SELECT FROM harness_event_log") == []
 
 
 def test_schemathesis_finds_no_server_error(stack, api, tenant, tmp_path):

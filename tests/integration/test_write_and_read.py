@@ -1,4 +1,5 @@
 import asyncio
+import inspect
 import json
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -134,6 +135,15 @@ def test_the_async_reader(stack, writer, tenant):
 def test_the_async_reader_has_every_method_of_the_other():
     missing = {name for name in dir(EventLog) if not name.startswith("_")} - set(dir(AsyncEventLog))
     assert missing == {"has_checkpoints", "projection"}  # for the command line and the server, not in the manual
+
+
+@pytest.mark.parametrize("name", [name for name in vars(AsyncEventLog) if not name.startswith("_")])
+def test_an_async_method_has_the_parameters_and_the_docstring_of_its_twin(name):
+    method = getattr(AsyncEventLog, name)
+    twin = getattr(EventLog, name)
+    assert inspect.signature(method).parameters == inspect.signature(twin).parameters
+    assert method.__doc__ == twin.__doc__
+    assert method.__doc__
 
 
 @pytest.fixture

@@ -1,0 +1,76 @@
+"""This module waits until one event is stored or rejected."""
+
+import asyncio
+
+from turnlog.readers.chat_reader import EventRejectedError
+from turnlog.readers.following.feed import Feed
+from turnlog.readers.following.patience import Deadline, Patience
+from turnlog.readers.queries.dead_letters import latest_dead_letter
+from turnlog.readers.queries.selection import Selection
+from turnlog.schemas import Row
+from turnlog.schemas.records.dead_letter import DeadLetter
+from turnlog.schemas.records.event import NO_CHAT, check_id
+from turnlog.schemas.times import now_us
+
+_RESEND_GRACE_S = 3
+_OLD_LETTER_US = 1_000_000
+
+
+class EventWait:
+    """An EventWait is one call of `wait_for`. It looks for the event's row or dead letter at each wake-up."""
+
+    def __init__(
+        self, feed: Feed, selection: Selection, chat_id: str | None, event_id: str, timeout_s: float | None
+    ) -> None:
+        check_id("event_id", event_id)
+        self._feed = feed
+        self._selection = selection
+        self._chat_id = NO_CHAT if chat_id is None else chat_id
+        self._event_id = event_id
+        self._patience = Patience(f"event {event_id!r} of chat {self._chat_id!r}", timeout_s)
+        self._grace: Deadline | None = None
+
+    def row(self) -> Row:
+        """Block until the event is stored, and return its row. It raises what `EventLog.wait_for` describes."""
+        for _ in self._feed.wakes(self._patience.timeout_s):
+            if row := self._look():
+                return row
+        raise self._reason_to_give_up()
+
+    async def row_async(self) -> Row:
+        """Do as `row` does, in a task."""
+        async for _ in self._feed.wakes_async(self._patience.timeout_s):
+            if row := await asyncio.to_thread(self._look):
+                return row
+        raise self._reason_to_give_up()
+
+    def _look(self) -> Row | None:
+        with self._patience.reading():
+            if row := self._selection.event(self._chat_id, self._event_id):
+                return row
+            key = (self._selection.tenant_id, self._chat_id, self._event_id)
+            letter = latest_dead_letter(self._selection.database, key)
+            if letter and self._is_the_outcome(letter):
+                raise EventRejectedError(letter)
+        return None
+
+    def _is_the_outcome(self, letter: DeadLetter) -> bool:
+        if letter.code == "id_conflict":
+            return False  # the id does have a row, which another sink may still be writing
+        if self._grace is None:
+            self._grace = Deadline(self._grace_s(letter))
+        return self._grace.has_passed()
+
+    def _grace_s(self, letter: DeadLetter) -> float:
+        """Return how long to wait for a corrected event, which may have been sent since an old letter."""
+        is_old = now_us() - letter.rejected_at_us > _OLD_LETTER_US
+        if not is_old or letter.code == "chat_erased":
+            return 0
+        if self._patience.timeout_s is None:
+            return _RESEND_GRACE_S
+        return min(_RESEND_GRACE_S, self._patience.timeout_s / 2)
+
+    def _reason_to_give_up(self) -> Exception:
+        if self._feed.is_closed:
+            return self._patience.closed_error()
+        return self._patience.timeout_error()

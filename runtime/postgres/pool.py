@@ -1,0 +1,96 @@
+"""This module pools the server's connections, on which Postgres shows one tenant's rows at a time.
+
+It needs the `server` extra, so nothing that a client imports may import it.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+from weakref import WeakKeyDictionary
+
+import psycopg
+
+from turnlog.runtime.postgres.connections import Connection, Queryable, connect, fetch, unavailable
+from turnlog.runtime.settings import Settings, SettingsError
+from turnlog.runtime.workarounds.psycopg_pool_hidden_errors import FailFastPool
+
+NO_TENANT = ""
+"""The policies show no rows to a connection that names this tenant."""
+
+# Closing does not wait out an attempt to connect that hangs.
+_CLOSE_S = 0.5
+
+
+class TenantPool:
+    """This pool holds up to `size` connections under the role `turnlog_server`, inside a `with` block.
+
+    Each query names its tenant, and the role's row-level security hides the rows of every other, whatever the query
+    says. A query waits for a free connection, so `size` should be the number of threads that use the pool.
+    """
+
+    def __init__(self, settings: Settings, size: int) -> None:
+        self._pool = FailFastPool(partial(_connect_as_server, settings), size)
+        self._named_tenants: WeakKeyDictionary[Connection, str] = WeakKeyDictionary()
+
+    def database_of(self, tenant_id: str) -> Queryable:
+        """Return the database as that tenant sees it. Threads may share it."""
+        return _TenantDatabase(self, tenant_id)
+
+    def fetch(self, tenant_id: str, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
+        """Run a read as the tenant, and once more if the connection turns out to have broken while it was idle.
+
+        It raises DatabaseUnavailableError as soon as an attempt to connect fails, and SettingsError if the login may
+        not take the server's role.
+        """
+        try:
+            return self._fetch_once(tenant_id, query, parameters)
+        except psycopg.OperationalError:
+            try:
+                return self._fetch_once(tenant_id, query, parameters)
+            except psycopg.OperationalError as error:
+                raise unavailable(error) from None
+
+    def _fetch_once(self, tenant_id: str, query: str, parameters: psycopg.abc.Params) -> list[tuple[Any, ...]]:
+        connection = self._pool.take()
+        try:
+            self._name_tenant(connection, tenant_id)
+            return fetch(connection, query, parameters)
+        finally:
+            if connection.broken:
+                # A restart of Postgres has broken the idle ones too, and the second try must not get one of them.
+                self._pool.drain()
+            self._pool.putconn(connection)
+
+    def _name_tenant(self, connection: Connection, tenant_id: str) -> None:
+        if self._named_tenants.get(connection) == tenant_id:
+            return
+        # If the statement fails, nobody knows which tenant the connection names.
+        self._named_tenants.pop(connection, None)
+        fetch(connection, "SELECT set_config('turnlog.tenant_id', %s, false)", [tenant_id])
+        self._named_tenants[connection] = tenant_id
+
+    def __enter__(self) -> Self:
+        self._pool.open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._pool.close(_CLOSE_S)
+
+
+@dataclass(frozen=True)
+class _TenantDatabase:
+    pool: TenantPool
+    tenant_id: str
+
+    def fetch(self, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
+        return self.pool.fetch(self.tenant_id, query, parameters)
+
+
+def _connect_as_server(settings: Settings) -> Connection:
+    connection = connect(settings)
+    try:
+        connection.execute("SET ROLE turnlog_server; SET statement_timeout = '60s'")
+    except (psycopg.ProgrammingError, psycopg.DataError):
+        connection.close()
+        raise SettingsError("the server's login must be in the role turnlog_api, which `migrate` creates") from None
+    return connection
