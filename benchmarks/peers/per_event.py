@@ -1,8 +1,7 @@
 """No Kafka: a transaction and an advisory lock for each event, with the head read under the lock."""
 
 import psycopg
-
-from turnlog.benchmarks.peers.stamping import INSERT, NO_HEAD, stamp
+from peers.stamping import INSERT, NO_HEAD, stamp
 
 _HEAD = """
     SELECT sequence_number, encode(row_hash, 'hex') FROM harness_event_log
