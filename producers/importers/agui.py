@@ -1,143 +1,193 @@
-"""AG-UI event streams. A thread is a chat, and each event is kept whole, under our type where we have one."""
+"""This module reads AG-UI event streams.
+
+A thread is a chat. Each AG-UI event is kept whole, under turnlog's type where there is one. Here `kind` is the type of
+an AG-UI event, and `fields` is the rest of it, with names in camel case.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from turnlog.producers.importers.json_events import ImportOptions, camel_case
+from turnlog.producers.importers.drafts import IDS_PER_POSITION, Draft, objects_in, parse_arguments
+from turnlog.producers.importers.json_events import camel_case
 from turnlog.producers.importers.occurrences import Occurrences
+from turnlog.producers.importers.options import ImportOptions
 from turnlog.producers.importers.timestamps import parse_time_us
-from turnlog.producers.importers.transcripts import Draft, objects_in
 from turnlog.projections.fields import identifier, mapping, text
 from turnlog.schemas import Event, InvalidEventError
 from turnlog.schemas.ids import derive_id
-from turnlog.schemas.payloads.json_text import capture, from_json
+from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.records.event import DEFAULT_TENANT, new_event
 from turnlog.schemas.run_events import MODEL_RESPONDED
 from turnlog.schemas.times import now_us
 
-_PREFIXES = ("TEXT_MESSAGE_", "TOOL_CALL_", "REASONING_", "THINKING_", "ACTIVITY_")
+_KIND_PREFIXES = ("TEXT_MESSAGE_", "TOOL_CALL_", "REASONING_", "THINKING_", "ACTIVITY_")
 # Other logs use these words too, so they count only inside a run.
-_INSIDE_A_RUN = (
-    *("RUN_FINISHED", "RUN_ERROR", "STEP_STARTED", "STEP_FINISHED", "STATE_SNAPSHOT", "STATE_DELTA", "RAW", "CUSTOM"),
-    *("MESSAGES_SNAPSHOT", "SUBAGENT_STARTED", "SUBAGENT_FINISHED", "SUBAGENT_ERROR"),
+_KINDS_INSIDE_A_RUN = (
+    "RUN_FINISHED",
+    "RUN_ERROR",
+    "STEP_STARTED",
+    "STEP_FINISHED",
+    "STATE_SNAPSHOT",
+    "STATE_DELTA",
+    "RAW",
+    "CUSTOM",
+    "MESSAGES_SNAPSHOT",
+    "SUBAGENT_STARTED",
+    "SUBAGENT_FINISHED",
+    "SUBAGENT_ERROR",
 )
-_EVENTS_PER_RECORD = 2**20
+_FIELDS_OF_A_PLAIN_EVENT = ("chatId", "chat_id", "payload")
 
 
 @dataclass
 class _ToolCall:
     name: Any
-    pieces: list[str] = field(default_factory=list)
+    argument_pieces: list[str] = field(default_factory=list)
+
+
+class _OpenChunks(NamedTuple):
+    """A message or a tool call that comes in chunks has no end event: the first other event ends it."""
+
+    kind: str
+    id_field: str
+    id: str
 
 
 class AguiStream:
-    """Most events name neither their thread nor their run, so it remembers those of the last RUN_STARTED."""
+    """An AG-UI stream reads the AG-UI events of one file, in order.
+
+    Most of them name neither their thread nor their run, so it remembers those of the last RUN_STARTED.
+    """
 
     def __init__(self, options: ImportOptions, occurrences: Occurrences) -> None:
-        self._options, self._occurrences = options, occurrences
+        self._options = options
+        self._occurrences = occurrences
         self._thread_id: str | None = None
-        self._begin(None)
-
-    def _begin(self, run: str | None) -> None:
-        self._run, self._position = run, 0
+        self._run_key: str | None = None  # The ids of the run's events are derived from this and the position.
+        self._position = 0
         self._roles: dict[str, Any] = {}
         self._calls: dict[str, _ToolCall] = {}
-        # A chunk continues the one before it, and the first other event ends them.
-        self._chunked: tuple[str, str] | None = None
+        self._open_chunks: _OpenChunks | None = None
 
     def recognises(self, record: dict[str, Any]) -> bool:
+        """Return whether a record is an AG-UI event. Outside a run, it takes more evidence than a type."""
         kind = record.get("type")
-        if not isinstance(kind, str) or not kind.isupper() or record.keys() & {"chatId", "chat_id", "payload"}:
+        if not isinstance(kind, str) or not kind.isupper():
+            return False
+        if not record.keys().isdisjoint(_FIELDS_OF_A_PLAIN_EVENT):
             return False
         if kind == "RUN_STARTED":
             return "threadId" in record or "thread_id" in record
-        if self._run is None:
-            return kind.startswith(_PREFIXES) and bool(record.keys() & {"messageId", "toolCallId"})
-        return kind.startswith(_PREFIXES) or kind in _INSIDE_A_RUN
+        if self._run_key is None:
+            names_its_subject = "messageId" in record or "toolCallId" in record
+            return kind.startswith(_KIND_PREFIXES) and names_its_subject
+        return kind.startswith(_KIND_PREFIXES) or kind in _KINDS_INSIDE_A_RUN
 
     def events(self, record: dict[str, Any]) -> Iterator[Event]:
+        """Yield the events of a record that `recognises` has accepted.
+
+        It raises `InvalidEventError` if neither the stream nor the options name a chat, or if an event is invalid.
+        """
+        kind = record["type"]
         fields = {camel_case(name): value for name, value in record.items() if name != "type"}
-        if record["type"] == "RUN_STARTED" or self._run is None:
-            self._thread_id = identifier(fields.get("threadId"))
-            name = f"agui\0{self._thread_id}\0{identifier(fields.get('runId')) or capture(record)}"
-            self._begin(f"{name}\0{self._occurrences.count(name)}")
-        if not (chat_id := self._options.chat_id or self._thread_id):
+        if kind == "RUN_STARTED" or self._run_key is None:
+            self._begin_run(record, fields)
+        tenant_id = self._options.tenant_id or DEFAULT_TENANT
+        chat_id = self._options.chat_id or self._thread_id
+        if not chat_id:
             raise InvalidEventError("no RUN_STARTED before this AG-UI event names its thread; pass --chat")
-        self._position += _EVENTS_PER_RECORD
-        at_us, tenant_id = _time_of(fields), self._options.tenant_id or DEFAULT_TENANT
-        drafts = [*self._end_chunks(record["type"], fields), *self._drafts(record["type"], fields)]
+        self._position += IDS_PER_POSITION
+        at_us = _time_of(fields)
+        drafts = self._continue_or_end_chunks(kind, fields)
+        drafts.extend(self._drafts(kind, fields))
         for part, draft in enumerate(drafts):
             optional = {
                 "tool_call_id": draft.tool_call_id,
                 "subagent_id": identifier(fields.get("subagentRunId")),
                 "actor_type": "user" if draft.payload.get("role") == "user" else "system",
             }
-            event_id = derive_id(str(self._run), self._position + part)
+            event_id = derive_id(str(self._run_key), self._position + part)
             yield new_event(tenant_id, chat_id, event_id, draft.type, at_us, capture(draft.payload), optional)
 
-    def _end_chunks(self, kind: str, fields: dict[str, Any]) -> Iterator[Draft]:
-        if self._chunked and kind != "RAW":
-            chunk_kind, chunk_id = self._chunked
-            id_field = "toolCallId" if chunk_kind == "TOOL_CALL_CHUNK" else "messageId"
-            if kind == chunk_kind and identifier(fields.get(id_field)) in (None, chunk_id):
-                fields[id_field] = chunk_id
-            else:
-                self._chunked = None
-                yield from self._drafts(chunk_kind.replace("CHUNK", "END"), {id_field: chunk_id})
+    def _begin_run(self, record: dict[str, Any], fields: dict[str, Any]) -> None:
+        self._thread_id = identifier(fields.get("threadId"))
+        run_id = identifier(fields.get("runId")) or capture(record)
+        name = f"agui\0{self._thread_id}\0{run_id}"
+        occurrence = self._occurrences.count(name)
+        self._run_key = f"{name}\0{occurrence}"
+        self._position = 0
+        self._roles = {}
+        self._calls = {}
+        self._open_chunks = None
+
+    def _continue_or_end_chunks(self, kind: str, fields: dict[str, Any]) -> list[Draft]:
+        """Give a chunk the id of those that it continues, or return the end that another event implies for them."""
+        chunks = self._open_chunks
+        if chunks is None or kind == "RAW":
+            return []
+        named_id = identifier(fields.get(chunks.id_field))
+        if kind == chunks.kind and named_id in (None, chunks.id):
+            fields[chunks.id_field] = chunks.id
+            return []
+        self._open_chunks = None
+        end_kind = chunks.kind.replace("CHUNK", "END")
+        return list(self._drafts(end_kind, {chunks.id_field: chunks.id}))
 
     def _drafts(self, kind: str, fields: dict[str, Any]) -> Iterator[Draft]:
-        if kind.startswith("TEXT_MESSAGE_") and (message_id := identifier(fields.get("messageId"))):
+        message_id = identifier(fields.get("messageId"))
+        call_id = identifier(fields.get("toolCallId"))
+        if message_id and kind.startswith("TEXT_MESSAGE_"):
             yield self._of_message(kind, fields, message_id)
-        elif kind.startswith("TOOL_CALL_") and (call_id := identifier(fields.get("toolCallId"))):
+        elif call_id and kind.startswith("TOOL_CALL_"):
             yield self._of_tool_call(kind, fields, call_id)
         else:
             yield from _of_run(kind, fields)
 
     def _of_message(self, kind: str, fields: dict[str, Any], message_id: str) -> Draft:
-        role = self._roles.setdefault(message_id, fields.get("role") or "assistant")
+        if message_id not in self._roles:
+            self._roles[message_id] = fields.get("role") or "assistant"
         if kind == "TEXT_MESSAGE_END":
-            return Draft("message.added", fields | {"role": self._roles.pop(message_id, role)})
+            role = self._roles.pop(message_id)
+            return Draft("message.added", fields | {"role": role})
         if kind == "TEXT_MESSAGE_CHUNK":
-            self._chunked = kind, message_id
-        return Draft("content.delta", fields) if "delta" in fields else _as_it_is(kind, fields)
+            self._open_chunks = _OpenChunks(kind, "messageId", message_id)
+        if "delta" in fields:
+            return Draft("content.delta", fields)
+        return _as_it_is(kind, fields)
 
     def _of_tool_call(self, kind: str, fields: dict[str, Any], call_id: str) -> Draft:
         if kind == "TOOL_CALL_RESULT":
             return Draft("tool.completed", _renamed(fields, content="result"), call_id)
         call = self._calls.setdefault(call_id, _ToolCall(fields.get("toolCallName")))
-        if kind == "TOOL_CALL_END":
-            arguments: Any = "".join(self._calls.pop(call_id).pieces) or None
-            with suppress(ValueError, RecursionError):  # models do write arguments that are not JSON
-                arguments = arguments and from_json(arguments)
+        if kind == "TOOL_CALL_END":  # The arguments are complete, so the tool can start.
+            del self._calls[call_id]
+            joined = "".join(call.argument_pieces)
+            arguments = parse_arguments(joined) if joined else None
             return Draft("tool.started", fields | {"toolName": call.name, "args": arguments}, call_id)
         if kind == "TOOL_CALL_CHUNK":
-            self._chunked = kind, call_id
-        call.pieces.append(text(fields.get("delta")) or "")
-        return _as_it_is(kind, fields)._replace(tool_call_id=call_id)
+            self._open_chunks = _OpenChunks(kind, "toolCallId", call_id)
+        if piece := text(fields.get("delta")):
+            call.argument_pieces.append(piece)
+        return _as_it_is(kind, fields, call_id)
 
 
 def _of_run(kind: str, fields: dict[str, Any]) -> Iterator[Draft]:
+    """Yield the drafts of an AG-UI event that is part of no message and no tool call."""
     match kind:
         case "RUN_STARTED":
+            run_input = mapping(fields.get("input"))
             yield Draft("RunStarted", fields)
-            yield from _messages_in(mapping(fields.get("input")))
-            for answer in objects_in(mapping(fields.get("input")).get("resume")):
+            yield from _messages_in(run_input)
+            for answer in objects_in(run_input.get("resume")):
                 yield Draft("interrupt.resolved", answer)
-        case "RUN_FINISHED" | "RUN_ERROR":
-            for usage in objects_in(fields.get("usage")):
-                model = {"provider": usage.get("provider"), "modelId": usage.get("model")}
-                yield Draft(MODEL_RESPONDED, {"model": model, "response": {"usage": usage}})
-            if kind == "RUN_ERROR":
-                yield Draft("RunFailed", fields | {"error": {"message": fields.get("message")}})
-            elif interrupts := objects_in(mapping(fields.get("outcome")).get("interrupts")):
-                yield _as_it_is(kind, fields)
-                for each in interrupts:
-                    payload = _renamed(each, id="interruptId")
-                    yield Draft("interrupt.requested", payload, identifier(each.get("toolCallId")))
-            else:
-                yield Draft("RunCompleted", _renamed(fields, result="output"))
+        case "RUN_FINISHED":
+            yield from _model_calls_in(fields)
+            yield from _of_finished_run(fields)
+        case "RUN_ERROR":
+            yield from _model_calls_in(fields)
+            yield Draft("RunFailed", fields | {"error": {"message": fields.get("message")}})
         case "STEP_STARTED":
             yield Draft("StepAttemptStarted", _renamed(fields, stepName="stepPath"))
         case "STEP_FINISHED":
@@ -148,10 +198,30 @@ def _of_run(kind: str, fields: dict[str, Any]) -> Iterator[Draft]:
             yield Draft("subagent.completed", fields)
         case "SUBAGENT_ERROR":
             yield Draft("subagent.failed", _renamed(fields, message="error"))
+        case "MESSAGES_SNAPSHOT":
+            yield _as_it_is(kind, fields)
+            yield from _messages_in(fields)
         case _:
             yield _as_it_is(kind, fields)
-            if kind == "MESSAGES_SNAPSHOT":
-                yield from _messages_in(fields)
+
+
+def _of_finished_run(fields: dict[str, Any]) -> Iterator[Draft]:
+    """AG-UI also finishes a run that waits for answers to interrupts. Such a run has not completed."""
+    outcome = mapping(fields.get("outcome"))
+    interrupts = objects_in(outcome.get("interrupts"))
+    if not interrupts:
+        yield Draft("RunCompleted", _renamed(fields, result="output"))
+        return
+    yield _as_it_is("RUN_FINISHED", fields)
+    for interrupt in interrupts:
+        payload = _renamed(interrupt, id="interruptId")
+        yield Draft("interrupt.requested", payload, identifier(interrupt.get("toolCallId")))
+
+
+def _model_calls_in(fields: dict[str, Any]) -> Iterator[Draft]:
+    for usage in objects_in(fields.get("usage")):
+        model = {"provider": usage.get("provider"), "modelId": usage.get("model")}
+        yield Draft(MODEL_RESPONDED, {"model": model, "response": {"usage": usage}})
 
 
 def _messages_in(holder: dict[str, Any]) -> Iterator[Draft]:
@@ -160,16 +230,17 @@ def _messages_in(holder: dict[str, Any]) -> Iterator[Draft]:
             yield Draft("message.added", _renamed(message, id="messageId"))
 
 
-def _as_it_is(kind: str, fields: dict[str, Any]) -> Draft:
-    return Draft(f"agui.{kind.lower()}", fields)
+def _as_it_is(kind: str, fields: dict[str, Any], tool_call_id: str | None = None) -> Draft:
+    return Draft(f"agui.{kind.lower()}", fields, tool_call_id)
 
 
-def _renamed(fields: dict[str, Any], **names: str) -> dict[str, Any]:
-    return {names.get(name, name): value for name, value in fields.items()}
+def _renamed(fields: dict[str, Any], **new_names: str) -> dict[str, Any]:
+    return {new_names.get(name, name): value for name, value in fields.items()}
 
 
 def _time_of(fields: dict[str, Any]) -> int:
-    with suppress(InvalidEventError):  # the protocol gives no unit, and the payload keeps the value
-        if fields.get("timestamp") is not None:
-            return parse_time_us(fields["timestamp"], None)
+    timestamp = fields.get("timestamp")
+    if timestamp is not None:
+        with suppress(InvalidEventError):  # The protocol gives no unit, and the payload keeps the value.
+            return parse_time_us(timestamp, assumed_zone=None)
     return now_us()

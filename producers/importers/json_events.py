@@ -1,59 +1,54 @@
-"""Events as JSON objects, in camel or snake case."""
+"""This module reads one JSON object, with fields in camel or snake case, as one event.
+
+The HTTP API reads every event with it too, so the common case makes as few calls as it can.
+"""
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from datetime import tzinfo
 from functools import partial
 from typing import Any
 
 import msgspec
 
+from turnlog.producers.importers.options import ImportOptions
 from turnlog.producers.importers.timestamps import parse_time_us
 from turnlog.schemas import Event, InvalidEventError, TurnlogError
 from turnlog.schemas.ids import derive_idempotent_id
 from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.payloads.offloading import join
-from turnlog.schemas.records.event import ATTRIBUTES, DEFAULT_TENANT, Chat, is_id, new_event
+from turnlog.schemas.records.event import ATTRIBUTES, DEFAULT_TENANT, is_id, new_event
 from turnlog.schemas.times import now_us
 from turnlog.schemas.vocabulary import domain_and_kind
 
 
-@dataclass(frozen=True)
-class ImportOptions:
-    tenant_id: str | None = None
-    """Overrides the tenant that a record names."""
-    chat_id: str | None = None
-    """Overrides the chat that a record names."""
-    timezone: tzinfo | None = None
-    """For times that name none."""
-    fetch_artifact: Callable[[Chat, str], bytes] | None = None
-    """For rows that `turnlog events` printed with their references."""
-
-
 def camel_case(name: str) -> str:
+    """Return a snake-case name in camel case."""
     first, *rest = name.split("_")
     return first + "".join(map(str.title, rest))
 
 
-# The stamper and the importer give these anew.
+# An exported row has these fields. They are dropped, since the stamper and `ingest` give them anew.
 _STAMPS = ("sequence_number", "prev_hash", "row_hash", "delivery_id")
-_TEXTS = (
-    "id",
-    "idempotency_key",
-    "tenant_id",
-    "chat_id",
-    *(name for name in ATTRIBUTES if name.endswith("_id")),
-)
-_FIELDS = {
-    spelling: name
-    for name in (*_STAMPS, *_TEXTS, *ATTRIBUTES, "type", "payload", "created_at", "severity", "actor_type")
-    for spelling in (name, camel_case(name))
-} | {"event_type": "type", "eventType": "type"}
+_ID_ATTRIBUTES = tuple(name for name in ATTRIBUTES if name.endswith("_id"))
+_IDS = ("id", "idempotency_key", "tenant_id", "chat_id", *_ID_ATTRIBUTES)
+_FIELDS = (*_STAMPS, *_IDS, *ATTRIBUTES, "type", "payload", "created_at", "severity", "actor_type")
+_FIELD_BY_SPELLING = {
+    **{name: name for name in _FIELDS},
+    **{camel_case(name): name for name in _FIELDS},
+    "event_type": "type",
+    "eventType": "type",
+}
+_DECIMAL_TEXT = re.compile(r" *[0-9]+(\.[0-9]+)? *")
+# An id may be derived from the checked event, so this one stands in for it during the check.
+_PLACEHOLDER_ID = "made below"
 
 
 def event_from_json(record: object, options: ImportOptions, make_id: Callable[[Event, bool], str]) -> Event:
-    """`make_id` gets an event that has no id, and whether its record has a time."""
+    """Return the checked event that a record describes. Fields that an event does not have move into its payload.
+
+    If the record has neither an id nor an idempotency key, `make_id` gives the id. It gets the event, and whether the
+    record has a time. This function raises `InvalidEventError` if the record cannot become an event.
+    """
     if not isinstance(record, dict):
         raise InvalidEventError("a record must be a JSON object")
     fields, unknown = _split(record)
@@ -61,48 +56,59 @@ def event_from_json(record: object, options: ImportOptions, make_id: Callable[[E
         raise InvalidEventError('the record has no "type"')
     event_type = fields.pop("type")
     _take_plugin_names(event_type, fields, unknown)
-    tenant_id, chat_id = fields.pop("tenant_id", DEFAULT_TENANT), fields.pop("chat_id", None)
+
+    tenant_id = fields.pop("tenant_id", DEFAULT_TENANT)
+    chat_id = fields.pop("chat_id", None)
     if chat_id is None:
-        chat_id = next(filter(is_id, (as_text(unknown.get(name)) for name in ("runId", "run_id"))), None)
+        chat_id = _run_id_in(unknown)
+
     offloaded = fields.pop("offloaded", None)
-    if offloaded is not None and not (isinstance(offloaded, str) and "rowHash" in record and options.fetch_artifact):
-        unknown["offloaded"], offloaded = offloaded, None
-    payload_json = capture(_merge(fields.pop("payload", {}), unknown))
+    if offloaded is not None:
+        is_exported_row = isinstance(offloaded, str) and "rowHash" in record
+        if not is_exported_row or not options.fetch_artifact:
+            unknown["offloaded"] = offloaded
+            offloaded = None
+    payload = _merge(fields.pop("payload", {}), unknown)
+    payload_json = capture(payload)
     if offloaded and options.fetch_artifact:
-        try:
-            payload_json = join(
-                payload_json, offloaded, partial(options.fetch_artifact, (str(tenant_id), str(chat_id or "")))
-            )
-        except TurnlogError as error:
-            raise InvalidEventError(f"{error}; export the events with --resolve") from None
+        # The artifacts belong to the chat that the row came from, wherever the options send the event.
+        origin = (str(tenant_id), str(chat_id or ""))
+        payload_json = _with_artifacts(payload_json, offloaded, partial(options.fetch_artifact, origin))
+
+    event_id = fields.pop("id", None)
+    idempotency_key = fields.pop("idempotency_key", None)
+    if event_id is None and idempotency_key is not None:
+        event_id = derive_idempotent_id(idempotency_key)
+
     created_at = fields.pop("created_at", None)
-    event_id, key = fields.pop("id", None), fields.pop("idempotency_key", None)
-    if event_id is None and key is not None:
-        event_id = derive_idempotent_id(key)
+    is_dated = created_at is not None
+    created_at_us = parse_time_us(created_at, options.timezone) if is_dated else now_us()
+
     event = new_event(
         options.tenant_id or tenant_id,
         options.chat_id or chat_id,
-        "made below" if event_id is None else event_id,
+        _PLACEHOLDER_ID if event_id is None else event_id,
         event_type,
-        now_us() if created_at is None else parse_time_us(created_at, options.timezone),
+        created_at_us,
         payload_json,
-        fields,
+        fields,  # Only the optional fields are left.
     )
     if event_id is None:
-        event.id = make_id(event, created_at is not None)
+        event.id = make_id(event, is_dated)
     return event
 
 
 def as_text(value: Any) -> Any:
-    """Ids are often numbers in other systems."""
+    """Return an integer as a string, and any other value unchanged. Ids are often numbers in other systems."""
     return str(value) if type(value) is int else value
 
 
 def _split(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the event's own fields under their snake-case names, and the other fields as they are spelled."""
     fields: dict[str, Any] = {}
     unknown = {}
     for spelling, value in record.items():
-        if name := _FIELDS.get(spelling):
+        if name := _FIELD_BY_SPELLING.get(spelling):
             _set(fields, name, value)
         elif spelling == "actor" and isinstance(value, dict) and value.keys() <= {"type", "id"}:
             _set(fields, "actor_type", value.get("type"))
@@ -115,24 +121,42 @@ def _split(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _set(fields: dict[str, Any], name: str, value: Any) -> None:
     if value is None or name in _STAMPS:
         return
-    if name in _TEXTS:
+    if name in _IDS:
         value = as_text(value)
-    elif name == "duration_ms" and isinstance(value, msgspec.Raw):
-        value = float(bytes(value))
-    elif name == "duration_ms" and isinstance(value, str) and re.fullmatch(r" *[0-9]+(\.[0-9]+)? *", value):
-        value = float(value)
-    if fields.setdefault(name, value) != value:
+    elif name == "duration_ms":
+        if isinstance(value, msgspec.Raw):  # The stream keeps a float as its digits.
+            value = float(bytes(value))
+        elif isinstance(value, str) and _DECIMAL_TEXT.fullmatch(value):
+            value = float(value)
+    first_value = fields.setdefault(name, value)
+    if first_value != value:
         raise InvalidEventError(f"the record gives {name} twice, with different values")
 
 
 def _take_plugin_names(event_type: Any, fields: dict[str, Any], unknown: dict[str, Any]) -> None:
-    """`domain` and `kind` are common words: they are ours only as a pair that the type does not contradict."""
-    pair = fields.get("domain"), fields.get("kind")
-    if pair == (None, None):
+    """Move `domain` and `kind` to the unknown fields, unless they name a plugin's event.
+
+    Both are common words, so they are ours only as a pair that the type does not contradict.
+    """
+    domain = fields.get("domain")
+    kind = fields.get("kind")
+    if domain is None and kind is None:
         return
     from_type = domain_and_kind(event_type) if isinstance(event_type, str) else None
-    if not all(isinstance(name, str) for name in pair) or from_type not in (None, pair):
-        unknown.update({name: fields.pop(name) for name in ("domain", "kind") if name in fields})
+    is_pair = isinstance(domain, str) and isinstance(kind, str)
+    if is_pair and from_type in (None, (domain, kind)):
+        return
+    for name in ("domain", "kind"):
+        if name in fields:
+            unknown[name] = fields.pop(name)
+
+
+def _run_id_in(unknown: dict[str, Any]) -> Any:
+    for spelling in ("runId", "run_id"):
+        run_id = as_text(unknown.get(spelling))
+        if is_id(run_id):
+            return run_id
+    return None
 
 
 def _merge(payload: Any, unknown: dict[str, Any]) -> dict[str, Any]:
@@ -142,3 +166,10 @@ def _merge(payload: Any, unknown: dict[str, Any]) -> dict[str, Any]:
         if unknown[name] != payload[name]:
             raise InvalidEventError(f"{name!r:.60} stands both in the payload and beside it, with different values")
     return payload | unknown
+
+
+def _with_artifacts(payload_json: str, offloaded: str, fetch: Callable[[str], bytes]) -> str:
+    try:
+        return join(payload_json, offloaded, fetch)
+    except TurnlogError as error:
+        raise InvalidEventError(f"{error}; export the events with --resolve") from None

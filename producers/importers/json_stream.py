@@ -1,4 +1,4 @@
-"""Splitting a stream into records: JSON Lines, one JSON array, or pretty-printed objects in a row."""
+"""This module splits a stream into records: JSON Lines, one JSON array, or pretty-printed objects in a row."""
 
 import io
 import json
@@ -11,139 +11,195 @@ import msgspec
 from turnlog.schemas.limits import MAX_NESTING, MIB
 
 MAX_RECORD_CHARS = 128 * MIB
+"""The stream stops reading a record that has not ended after this many characters, and reports it as bad."""
 _READ_CHARS = 64 * 1024
 
 # A float keeps its own digits. NaN and the infinities become null, as they do in the writer.
 _decode = json.JSONDecoder(parse_float=msgspec.Raw, parse_constant=lambda _: None).raw_decode
-# Files that were joined have a byte order mark in the middle.
-# In a capture of Server-Sent Events, the records are what follows `data:`.
-_GAP = re.compile(r"(?:[\s\ufeff,]++|(?<![^\n])(?:data: ?(?:\[DONE\])?|(?:event|id|retry|):.*))*+")
+# This matches whatever may stand between two records.
+_GAP = re.compile(
+    r"""(?:
+        [\s\ufeff,]++                   # Files that were joined have a byte order mark in the middle.
+      | (?<![^\n])(?:                   # In a capture of Server-Sent Events, a line starts with
+            data:[ ]?(?:\[DONE\])?      # the prefix of a record, or the end of the stream,
+          | (?:event|id|retry|):.*      # or is another field, or a comment.
+        )
+    )*+""",
+    re.VERBOSE,
+)
+# The error handler "surrogateescape" turns each byte that is not UTF-8 into one of these characters.
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_NOT_UTF8 = "not UTF-8; save the file as UTF-8"
 
 
 class Record(NamedTuple):
+    """A record is one JSON value of a file, with the number of the line on which it starts."""
+
     line: int
     value: Any
 
 
 class BadRecord(NamedTuple):
+    """A bad record is a record, or a part of one, that cannot become an event.
+
+    `line` is the number of the line on which the record starts, counted from 1. `reason` tells the user what is wrong.
+    """
+
     line: int
     reason: str
 
 
 def records_in(file: BinaryIO) -> Iterator[Record | BadRecord]:
+    """Yield each record of a UTF-8 file, or a `BadRecord` in place of one that cannot be parsed.
+
+    A float in a record is a `msgspec.Raw` that holds its digits.
+    """
     text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
     yield from JsonStream(text)
-    text.detach()  # the caller closes the file
+    text.detach()  # The caller closes the file.
 
 
 class JsonStream:
-    """`stream` must be opened with errors="surrogateescape", so that bad bytes cost only their own record."""
+    """A JSON stream iterates over the records of a text stream, and finds its way past those that are broken.
+
+    `stream` must be opened with errors="surrogateescape", so that bad bytes cost only their own record.
+    """
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
-        self._text = ""
-        self._at = 0
-        self._line = 1
-        self._array_line: int | None = None
+        self._buffer = ""
+        self._position = 0  # The buffer is parsed up to here.
+        self._line = 1  # The position is on this line of the file.
+        self._array_line: int | None = None  # The array of records opened on this line, if one is open.
 
     def __iter__(self) -> Iterator[Record | BadRecord]:
-        while first := self._next_character():
-            if first == "[" and self._array_line is None:
+        while character := self._next_character():
+            if character == "[" and self._array_line is None:
                 self._array_line = self._line
-            elif first == "]" and self._array_line is not None:
+                self._position += 1
+            elif character == "]" and self._array_line is not None:
                 self._array_line = None
+                self._position += 1
             else:
                 yield self._record()
-                continue
-            self._at += 1
         if self._array_line is not None:
             yield BadRecord(self._line, f"the file ends inside the array that opens on line {self._array_line}")
 
     def _next_character(self) -> str:
+        """Move past the gap, and return the character after it, or "" at the end of the stream."""
         while True:
-            self._move_to(_GAP.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text):
-                return self._text[self._at]
-            self._text, self._at = self._stream.readline(_READ_CHARS), 0
-            if not self._text:
+            gap = _GAP.match(self._buffer, self._position)
+            assert gap is not None  # A gap may be empty.
+            self._move_to(gap.end())
+            if self._position < len(self._buffer):
+                return self._buffer[self._position]
+            self._buffer = self._stream.readline(_READ_CHARS)
+            self._position = 0
+            if not self._buffer:
                 return ""
 
     def _record(self) -> Record | BadRecord:
+        """Parse the record at the position, and move past it."""
         line = self._line
         while True:
             try:
-                value, end = _decode(self._text, self._at)
+                value, end = _decode(self._buffer, self._position)
+                break
             except json.JSONDecodeError as error:
                 # No token spans lines, so an error with a line break after it is not for want of text.
-                if self._text.find("\n", error.pos) < 0 and self._read_more():
+                is_on_last_line = self._buffer.find("\n", error.pos) < 0
+                if is_on_last_line and self._read_more():
                     continue
                 return self._skip(self._explain(error))
             except RecursionError:
                 return self._skip(f"the record nests more than {MAX_NESTING} levels deep")
             except ValueError as error:
-                return self._skip(str(error).partition(";")[0])
-            garbled = not self._text.isascii() and _UNDECODED.search(self._text, self._at, end)
-            self._move_to(end)
-            return BadRecord(line, "not UTF-8; save the file as UTF-8") if garbled else Record(line, value)
+                # An integer has too many digits. After the semicolon comes advice for Python programmers.
+                reason, _, _ = str(error).partition(";")
+                return self._skip(reason)
+        is_garbled = not self._buffer.isascii() and _UNDECODED.search(self._buffer, self._position, end)
+        self._move_to(end)
+        if is_garbled:
+            return BadRecord(line, _NOT_UTF8)
+        return Record(line, value)
 
     def _explain(self, error: json.JSONDecodeError) -> str:
-        if _UNDECODED.search(self._text, self._at, error.pos + 1) or "\0" in self._text[self._at : error.pos + 1]:
-            return "not UTF-8; save the file as UTF-8"
-        if len(self._text) - self._at > MAX_RECORD_CHARS:
+        up_to_error = self._buffer[self._position : error.pos + 1]
+        if _UNDECODED.search(up_to_error) or "\0" in up_to_error:  # UTF-16 is full of NULs.
+            return _NOT_UTF8
+        if len(self._buffer) - self._position > MAX_RECORD_CHARS:
             return f"not valid JSON, or longer than {MAX_RECORD_CHARS // MIB} MiB; the rest of the line is skipped"
-        line = self._line + self._text.count("\n", self._at, error.pos)
-        where = f"column {error.colno}" if line == self._line else f"line {line}"
-        skipped = "; the rest of the line is skipped" if self._array_line == self._line else ""
-        return f"not valid JSON: {error.msg.removesuffix(' at')} at {where}{skipped}"
+        error_line = self._line + self._buffer.count("\n", self._position, error.pos)
+        where = f"column {error.colno}" if error_line == self._line else f"line {error_line}"
+        reason = f"not valid JSON: {error.msg.removesuffix(' at')} at {where}"
+        if self._array_line == self._line:
+            return f"{reason}; the rest of the line is skipped"
+        return reason
 
     def _read_more(self) -> bool:
-        """Double the unparsed text, so that a long record is parsed only a few times."""
-        held = len(self._text) - self._at
-        if held > MAX_RECORD_CHARS:
+        """Double the unparsed text, so that a long record is parsed only a few times. Return whether it grew."""
+        unparsed_chars = len(self._buffer) - self._position
+        if unparsed_chars > MAX_RECORD_CHARS:
             return False
-        parts, wanted = [self._text[self._at :]], held
-        while wanted > 0 and (more := self._stream.readline(max(wanted, _READ_CHARS))):
-            parts.append(more)
-            wanted -= len(more)
-        if len(parts) > 1:
-            self._text, self._at = "".join(parts), 0
-        return len(parts) > 1
+        pieces = []
+        wanted_chars = unparsed_chars
+        while wanted_chars > 0:
+            piece = self._stream.readline(max(wanted_chars, _READ_CHARS))
+            if not piece:
+                break
+            pieces.append(piece)
+            wanted_chars -= len(piece)
+        if not pieces:
+            return False
+        self._buffer = "".join([self._buffer[self._position :], *pieces])
+        self._position = 0
+        return True
 
     def _skip(self, reason: str) -> BadRecord:
         """Go on at the next line; after a pretty-printed record, at the next that is not indented further."""
         bad = BadRecord(self._line, reason)
-        if self._array_line == self._line:
+        if self._array_line == self._line:  # An array on one line ends with that line.
             self._array_line = None
-        if self._skip_line().strip() == "{":
+        skipped = self._skip_line()
+        if skipped.strip() == "{":
             self._skip_indented_lines()
         return bad
 
     def _skip_indented_lines(self) -> None:
-        inner_indent = None
+        """Move past the body of a pretty-printed object, and past its closing brace if it has one."""
+        body_indent = None
         while line := self._peek_line():
-            if line.strip():
-                indent = len(line) - len(line.lstrip())
-                inner_indent = indent if inner_indent is None else inner_indent
-                if not indent or indent < inner_indent:
-                    if line.lstrip().startswith("}"):
-                        self._at += indent + 1
+            content = line.lstrip()
+            if content:
+                indent = len(line) - len(content)
+                if body_indent is None:
+                    body_indent = indent
+                if indent == 0 or indent < body_indent:
+                    if content.startswith("}"):
+                        self._position += indent + len("}")
                     return
             self._skip_line()
 
     def _peek_line(self) -> str:
-        if self._at == len(self._text):
-            self._text, self._at = self._stream.readline(_READ_CHARS), 0
-        return self._text[self._at : self._text.find("\n", self._at) + 1 or None]
+        """Return as much of the rest of the line as the buffer holds, without moving past it."""
+        if self._position == len(self._buffer):
+            self._buffer = self._stream.readline(_READ_CHARS)
+            self._position = 0
+        line_break = self._buffer.find("\n", self._position)
+        if line_break < 0:
+            return self._buffer[self._position :]
+        return self._buffer[self._position : line_break + 1]
 
     def _skip_line(self) -> str:
-        """Return the line's last piece, which for a short line is all of it."""
-        last = ""
-        while not last.endswith("\n") and (piece := self._peek_line()):
-            self._move_to(self._at + len(piece))
-            last = piece
-        return last
+        """Move past the rest of the line, and return its last piece, which for a short line is all of it."""
+        last_piece = ""
+        while piece := self._peek_line():
+            self._move_to(self._position + len(piece))
+            last_piece = piece
+            if piece.endswith("\n"):
+                break
+        return last_piece
 
     def _move_to(self, position: int) -> None:
-        self._line += self._text.count("\n", self._at, position)
-        self._at = position
+        self._line += self._buffer.count("\n", self._position, position)
+        self._position = position

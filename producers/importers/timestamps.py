@@ -1,4 +1,4 @@
-"""Times as people and programs spell them."""
+"""This module reads times as people and programs spell them."""
 
 import re
 from contextlib import suppress
@@ -12,16 +12,29 @@ from turnlog.schemas.times import to_microseconds
 
 _NUMBER = re.compile(r"\d{9,19}(\.\d+)?|\d(\.\d+)?e\+?\d\d?", re.IGNORECASE)
 _YEAR_FIRST = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
-_ZONE_AFTER_SPACE = re.compile(r" ?(?:UTC|GMT|Z)$| (?=[+-]\d\d:?\d\d$)")
+_UTC_SUFFIX_OR_SPACE_BEFORE_OFFSET = re.compile(r" ?(?P<utc>UTC|GMT|Z)$| (?=[+-]\d\d:?\d\d$)")
+_HTTP_DATE = re.compile(r"(\w{3}, )?\d\d? \w{3} \d{4} \d\d:\d\d(:\d\d)? (GMT|UTC|[+-]\d{4})")
+
+_MICROSECONDS_PER_SECOND = 10**6
+# Unix time comes in seconds, milliseconds, microseconds or nanoseconds.
+_UNITS_PER_SECOND = (1, 10**3, 10**6, 10**9)
+# Between these times, which lie in 1973 and 5138, the size of a number tells its unit.
+_EARLIEST_S = 10**8
+_LATEST_S = 10**11
 
 
 def parse_time_us(value: object, assumed_zone: tzinfo | None) -> int:
+    """Return the microseconds since 1970 of a time in ISO 8601, as an HTTP date, or in Unix time.
+
+    A time without a zone is read in `assumed_zone`. This function raises `InvalidEventError` if there is none to
+    assume, or if the value is not a time.
+    """
     text = value.strip() if isinstance(value, str) else to_json(value)
     if _NUMBER.fullmatch(text):
-        # From 1973 to 5138, seconds, milliseconds, microseconds and nanoseconds have sizes that do not overlap.
-        for per_second in (1, 10**3, 10**6, 10**9):
-            if 10**8 <= Decimal(text) / per_second < 10**11:
-                return int(Decimal(text) * 10**6 / per_second)
+        number = Decimal(text)
+        for per_second in _UNITS_PER_SECOND:
+            if _EARLIEST_S <= number / per_second < _LATEST_S:
+                return int(number * _MICROSECONDS_PER_SECOND / per_second)
     moment = _parse_text(text) if isinstance(value, str) else None
     if moment is None:
         raise InvalidEventError(
@@ -38,10 +51,15 @@ def _parse_text(text: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     with suppress(ValueError):
-        iso = _YEAR_FIRST.sub(r"\1-\2-\3", text.upper())
-        return datetime.fromisoformat(_ZONE_AFTER_SPACE.sub(lambda zone: "Z" if zone[0].strip() else "", iso))
+        return datetime.fromisoformat(_as_iso(text))
     # The mail parser reads many other spellings, but wrongly: it takes "PM" for a time zone.
-    if re.fullmatch(r"(\w{3}, )?\d\d? \w{3} \d{4} \d\d:\d\d(:\d\d)? (GMT|UTC|[+-]\d{4})", text):
+    if _HTTP_DATE.fullmatch(text):
         with suppress(ValueError):
             return parsedate_to_datetime(text)
     return None
+
+
+def _as_iso(text: str) -> str:
+    """Respell a time that is nearly ISO 8601, such as "2026/03/01 12:00 UTC"."""
+    with_dashes = _YEAR_FIRST.sub(r"\1-\2-\3", text.upper())
+    return _UTC_SUFFIX_OR_SPACE_BEFORE_OFFSET.sub(lambda found: "Z" if found["utc"] else "", with_dashes)

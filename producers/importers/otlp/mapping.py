@@ -1,4 +1,7 @@
-"""The events of one span. They depend on no other span, since spans arrive in any order and at any server."""
+"""This module makes the events of a span.
+
+They depend on no other span, since spans arrive in any order and at any server.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -16,82 +19,126 @@ from turnlog.schemas.run_events import MODEL_RESPONDED
 from turnlog.schemas.spans import SPAN
 from turnlog.schemas.times import now_us
 
-_LONGEST_MS = 1e11
-_FIELDS = msgspec.structs.fields(Span)
+_NS_PER_US = 1000
+_US_PER_MS = 1000
+# A span with an absurd end is still stored: its duration is cut to one that an event can hold.
+_MAX_DURATION_MS = 1e11
+_MAX_STEP_PATH_CHARS = 200
+_SPAN_FIELDS = msgspec.structs.fields(Span)
 
 
 def events_by_span(
     request: Json, tenant_id: str, chat_id: str | None = None
 ) -> Iterator[list[Event] | InvalidEventError]:
-    """A bad span costs only itself. The chat is the trace, unless one is given."""
-    messages_seen = set[EventKey]()
+    """Yield the events of each span in an OTLP export request, or an error in place of a span that is bad.
+
+    The events belong to `tenant_id`, and their chat is the span's trace unless `chat_id` is given. A message that an
+    earlier span of the request has given is left out. This function raises `InvalidEventError` if the request around
+    the spans is malformed.
+    """
+    messages_seen: set[EventKey] = set()
     for span in spans_of(request):
         if isinstance(span, InvalidEventError):
             yield span
             continue
         try:
-            events = [each for each in _events_of(span, tenant_id, chat_id) if each.key not in messages_seen]
-            messages_seen.update(each.key for each in events if each.event_type == "message.added")
-            yield events
+            events = _SpanMapping(span, tenant_id, chat_id).events()
         except InvalidEventError as error:
             yield InvalidEventError(f"span {span.name!r:.60}: {error}", error.code)
+            continue
+        new_events = [event for event in events if event.key not in messages_seen]
+        messages_seen.update(event.key for event in new_events if event.event_type == "message.added")
+        yield new_events
 
 
-def _events_of(span: Span, tenant_id: str, chat_id: str | None) -> list[Event]:
-    """The span as it is, then what it means."""
-    start_us = span.start_time_unix_nano // 1000 or now_us()
-    end_us = max(start_us, span.end_time_unix_nano // 1000)
-    duration_ms = min((end_us - start_us) / 1000, _LONGEST_MS)
-    session_id = session_of(span)
-    role, usage, failed = role_of(span), usage_of(span), span.status["code"] == "error"
+class _SpanMapping:
+    """A mapping holds what all the events of one span share."""
 
-    def event(id: str, type: str, at_us: int, payload: Json, **optional: Any) -> Event:
-        optional["session_id"] = session_id if is_id(session_id) else None
-        return new_event(tenant_id, chat_id or span.trace_id, id, type, at_us, capture(payload), optional)
+    def __init__(self, span: Span, tenant_id: str, chat_id: str | None) -> None:
+        self._span = span
+        self._tenant_id = tenant_id
+        self._chat_id = chat_id or span.trace_id
+        self._start_us = span.start_time_unix_nano // _NS_PER_US
+        if self._start_us == 0:
+            self._start_us = now_us()
+        self._end_us = max(self._start_us, span.end_time_unix_nano // _NS_PER_US)
+        self._duration_ms = min((self._end_us - self._start_us) / _US_PER_MS, _MAX_DURATION_MS)
+        session_id = session_of(span)
+        self._session_id = session_id if is_id(session_id) else None
+        self._role = role_of(span)
+        self._usage = usage_of(span) if self._role == "model" else None
 
-    def meanings() -> Iterator[Event]:
-        if role == "tool":
-            call_id, name, arguments, result = tool_call_of(span)
-            ids = {"tool_call_id": call_id if is_id(call_id) else span.span_id}
-            yield event(
-                f"{span.span_id}.started", "tool.started", start_us, {"toolName": name, "args": arguments}, **ids
-            )
-            ending = {"error": _error_of(span)} if failed else {"result": result}
-            yield event(
-                f"{span.span_id}.ended",
-                "tool.failed" if failed else "tool.completed",
-                end_us,
-                {"toolName": name, **ending},
-                duration_ms=duration_ms,
-                **ids,
-            )
-            return
-        for message, is_output in messages_of(span):
+    def events(self) -> list[Event]:
+        """Return the event that keeps the span whole, and then those that say what it means."""
+        events = [self._whole_span()]
+        if self._role == "tool":
+            events.extend(self._tool_call())
+        else:
+            events.extend(self._messages())
+        if self._role == "model":
+            events.append(self._model_call())
+        return events
+
+    def _whole_span(self) -> Event:
+        span = self._span
+        payload: Json = {"role": self._role, "usage": self._usage}
+        for field in _SPAN_FIELDS:
+            payload[field.encode_name] = getattr(span, field.name)
+        severity = "error" if span.has_failed else None
+        return self._event(
+            span.span_id, SPAN, self._start_us, payload, duration_ms=self._duration_ms, severity=severity
+        )
+
+    def _tool_call(self) -> Iterator[Event]:
+        span = self._span
+        call = tool_call_of(span)
+        call_id = call.id if is_id(call.id) else span.span_id
+        start = {"toolName": call.name, "args": call.arguments}
+        yield self._event(f"{span.span_id}.started", "tool.started", self._start_us, start, tool_call_id=call_id)
+        if span.has_failed:
+            end_type = "tool.failed"
+            end = {"toolName": call.name, "error": _error_of(span)}
+        else:
+            end_type = "tool.completed"
+            end = {"toolName": call.name, "result": call.result}
+        yield self._event(
+            f"{span.span_id}.ended", end_type, self._end_us, end, duration_ms=self._duration_ms, tool_call_id=call_id
+        )
+
+    def _messages(self) -> Iterator[Event]:
+        for message, is_output in messages_of(self._span):
+            event_id = derive_id(capture(message))
             actor_type = "user" if message["role"] == "user" else "system"
-            at_us = end_us if is_output else start_us
-            yield event(derive_id(capture(message)), "message.added", at_us, message, actor_type=actor_type)
-        if role == "model":
-            call = {
-                "callId": span.span_id,
-                "spanId": span.span_id,
-                "stepPath": span.name[:200],
-                "model": model_of(span),
-            }
-            response = {"response": {"usage": usage}}
-            yield event(f"{span.span_id}.model", MODEL_RESPONDED, end_us, call | response, duration_ms=duration_ms)
+            at_us = self._end_us if is_output else self._start_us
+            yield self._event(event_id, "message.added", at_us, message, actor_type=actor_type)
 
-    kept = {
-        "role": role,
-        "usage": usage if role == "model" else None,
-        **{field.encode_name: getattr(span, field.name) for field in _FIELDS},
-    }
-    severity = "error" if failed else None
-    return [event(span.span_id, SPAN, start_us, kept, duration_ms=duration_ms, severity=severity), *meanings()]
+    def _model_call(self) -> Event:
+        span = self._span
+        payload = {
+            "callId": span.span_id,
+            "spanId": span.span_id,
+            "stepPath": span.name[:_MAX_STEP_PATH_CHARS],
+            "model": model_of(span),
+            "response": {"usage": self._usage},
+        }
+        event_id = f"{span.span_id}.model"
+        return self._event(event_id, MODEL_RESPONDED, self._end_us, payload, duration_ms=self._duration_ms)
+
+    def _event(self, event_id: str, event_type: str, at_us: int, payload: Json, **optional: Any) -> Event:
+        optional["session_id"] = self._session_id
+        return new_event(self._tenant_id, self._chat_id, event_id, event_type, at_us, capture(payload), optional)
 
 
 def _error_of(span: Span) -> Json:
-    raised: Json = next((event["attributes"] for event in span.events if event["name"] == "exception"), {})
+    exception = _first_exception(span)
     return {
-        "message": span.status["message"] or raised.get("exception.message"),
-        "type": span.attributes.get("error.type") or raised.get("exception.type"),
+        "message": span.status["message"] or exception.get("exception.message"),
+        "type": span.attributes.get("error.type") or exception.get("exception.type"),
     }
+
+
+def _first_exception(span: Span) -> Json:
+    for event in span.events:
+        if event["name"] == "exception":
+            return dict(event["attributes"])
+    return {}

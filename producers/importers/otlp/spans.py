@@ -1,4 +1,4 @@
-"""Reading OTLP's JSON. A span comes out the same whichever way its exporter spelled it."""
+"""This module reads OTLP's JSON. A span comes out the same whichever way its exporter spelled it."""
 
 import base64
 import re
@@ -15,14 +15,26 @@ from turnlog.schemas.limits import MAX_NESTING
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 _WRAPPERS = ("data", "trace", "result")
+# In OTLP's enums, the number of a name is its place here.
 _KINDS = ("unspecified", "internal", "server", "client", "producer", "consumer")
 _STATUSES = ("unset", "ok", "error")
 _HEX = re.compile("[0-9a-fA-F]+")
+_TRACE_ID_BYTES = 16
+_SPAN_ID_BYTES = 8
+# OTLP has both signed and unsigned integers of 64 bits.
+_LEAST_INTEGER = -(2**63)
+_INTEGER_LIMIT = 2**64
 
 Json = dict[str, Any]
+"""This type stands for a JSON object."""
 
 
 class Span(msgspec.Struct, rename="camel"):
+    """A span holds OTLP's fields in one spelling: ids in hex, enums as words, and attributes as plain JSON.
+
+    These fields, in this order, go into the payload of its `otel.span` event.
+    """
+
     trace_id: str
     span_id: str
     parent_span_id: str | None
@@ -38,25 +50,36 @@ class Span(msgspec.Struct, rename="camel"):
     resource: Json
     scope: Json
 
+    @property
+    def has_failed(self) -> bool:
+        """This is true if the span's status is an error."""
+        return bool(self.status["code"] == "error")
+
 
 def export_request_in(record: Json) -> Json | None:
-    """The record itself, or what a capture or a trace store has wrapped. An event has a type, and is neither."""
+    """Return the OTLP export request that a record is, or that a capture or a trace store has wrapped in it.
+
+    It returns None for any other record. A record that has a type is an event, whatever else it holds.
+    """
     if "type" in record or "eventType" in record or "event_type" in record:
         return None
-    for candidate in (record, *map(record.get, _WRAPPERS)):
+    wrapped = [record.get(name) for name in _WRAPPERS]
+    for candidate in (record, *wrapped):
         if isinstance(candidate, dict) and any(name in candidate for name in _RESOURCES):
             return candidate
     return None
 
 
 def spans_of(request: Json) -> Iterator[Span | InvalidEventError]:
-    """A bad span costs only itself. Raises InvalidEventError if the request around the spans is malformed."""
-    for batch in _objects(request, *_RESOURCES):
-        resource = _attributes(_object(batch, "resource"))
-        for group in _objects(batch, *_SCOPES):
-            scope = _object(group, "scope", "instrumentationLibrary")
-            scope = {"name": _text(scope, "name"), "version": _text(scope, "version"), "attributes": _attributes(scope)}
-            for span in _objects(group, "spans"):
+    """Yield each span of an export request, or an error in place of a span that is bad.
+
+    It raises `InvalidEventError` if the request around the spans is malformed.
+    """
+    for resource_spans in _objects(request, *_RESOURCES):
+        resource = _attributes(_object(resource_spans, "resource"))
+        for scope_spans in _objects(resource_spans, *_SCOPES):
+            scope = _scope(_object(scope_spans, "scope", "instrumentationLibrary"))
+            for span in _objects(scope_spans, "spans"):
                 try:
                     yield _span(span, resource, scope)
                 except InvalidEventError as error:
@@ -64,48 +87,66 @@ def spans_of(request: Json) -> Iterator[Span | InvalidEventError]:
 
 
 def _span(span: Json, resource: Json, scope: Json) -> Span:
-    trace_id, span_id = _id(span, 16, "traceId", "trace_id"), _id(span, 8, "spanId", "span_id")
+    trace_id = _id(span, _TRACE_ID_BYTES, "traceId", "trace_id")
+    span_id = _id(span, _SPAN_ID_BYTES, "spanId", "span_id")
     if not trace_id or not span_id:
         raise InvalidEventError("its traceId or spanId is missing or all zeros")
     status = _object(span, "status")
     return Span(
-        trace_id,
-        span_id,
-        _id(span, 8, "parentSpanId", "parent_span_id"),
-        _text(span, "name"),
-        _enum(span.get("kind"), _KINDS),
-        _integer(first_of(span, "startTimeUnixNano", "start_time_unix_nano") or 0),
-        _integer(first_of(span, "endTimeUnixNano", "end_time_unix_nano") or 0),
-        {"code": _enum(status.get("code"), _STATUSES), "message": _text(status, "message")},
-        _attributes(span),
-        [
-            {
-                "name": _text(event, "name"),
-                "timeUnixNano": _integer(first_of(event, "timeUnixNano", "time_unix_nano") or 0),
-                "attributes": _attributes(event),
-            }
-            for event in _objects(span, "events")
-        ],
-        [
-            {
-                "traceId": _id(link, 16, "traceId", "trace_id"),
-                "spanId": _id(link, 8, "spanId", "span_id"),
-                "attributes": _attributes(link),
-            }
-            for link in _objects(span, "links")
-        ],
-        _text(span, "traceState", "trace_state"),
-        resource,
-        scope,
+        trace_id=trace_id,
+        span_id=span_id,
+        parent_span_id=_id(span, _SPAN_ID_BYTES, "parentSpanId", "parent_span_id"),
+        name=_text(span, "name"),
+        kind=_enum(span.get("kind"), _KINDS),
+        start_time_unix_nano=_time_ns(span, "startTimeUnixNano", "start_time_unix_nano"),
+        end_time_unix_nano=_time_ns(span, "endTimeUnixNano", "end_time_unix_nano"),
+        status={"code": _enum(status.get("code"), _STATUSES), "message": _text(status, "message")},
+        attributes=_attributes(span),
+        events=[_span_event(event) for event in _objects(span, "events")],
+        links=[_link(link) for link in _objects(span, "links")],
+        trace_state=_text(span, "traceState", "trace_state"),
+        resource=resource,
+        scope=scope,
     )
 
 
+def _scope(scope: Json) -> Json:
+    return {
+        "name": _text(scope, "name"),
+        "version": _text(scope, "version"),
+        "attributes": _attributes(scope),
+    }
+
+
+def _span_event(event: Json) -> Json:
+    return {
+        "name": _text(event, "name"),
+        "timeUnixNano": _time_ns(event, "timeUnixNano", "time_unix_nano"),
+        "attributes": _attributes(event),
+    }
+
+
+def _link(link: Json) -> Json:
+    return {
+        "traceId": _id(link, _TRACE_ID_BYTES, "traceId", "trace_id"),
+        "spanId": _id(link, _SPAN_ID_BYTES, "spanId", "span_id"),
+        "attributes": _attributes(link),
+    }
+
+
 def first_of(holder: Json, *names: str) -> Any:
-    return next((value for name in names if (value := holder.get(name)) not in (None, "")), None)
+    """Return the value of the first named field that is neither null nor an empty string, or None."""
+    for name in names:
+        value = holder.get(name)
+        if value not in (None, ""):
+            return value
+    return None
 
 
 def _typed(holder: Json, names: tuple[str, ...], kind: type, described: str) -> Any:
-    if (value := first_of(holder, *names)) is None:
+    """Return a field that must have a type. OTLP leaves out what is empty, so a missing field is that type's empty."""
+    value = first_of(holder, *names)
+    if value is None:
         return kind()
     if not isinstance(value, kind):
         raise InvalidEventError(f"{names[0]} must be {described}", "malformed")
@@ -127,47 +168,69 @@ def _objects(holder: Json, *names: str) -> list[Json]:
     return items
 
 
+def _time_ns(holder: Json, *names: str) -> int:
+    value = first_of(holder, *names)
+    return _integer(value) if value else 0
+
+
 def _id(holder: Json, size_bytes: int, *names: str) -> str | None:
-    """OTLP says hex. Protobuf's own JSON has base64, which for these sizes always ends in padding."""
+    """Return an id in lower-case hex, or None if it is missing or all zeros.
+
+    OTLP says hex. Protobuf's own JSON has base64, which for these sizes always ends in padding, and so is never hex.
+    """
     text = _text(holder, *names)
-    if _HEX.fullmatch(text) and len(text) <= 2 * size_bytes:
-        digits = text.lower().zfill(2 * size_bytes)
-    else:
-        try:
-            digits = base64.b64decode(text, "-_", validate=True).hex()
-        except ValueError:
-            digits = ""
-        if text and len(digits) != 2 * size_bytes:
-            raise InvalidEventError(f"{names[0]} {text!r:.60} is not {size_bytes} bytes in hex")
-    return digits if digits.strip("0") else None
+    if not text:
+        return None
+    size_digits = 2 * size_bytes
+    is_hex = _HEX.fullmatch(text) and len(text) <= size_digits
+    digits = text.lower().zfill(size_digits) if is_hex else _base64_as_hex(text)
+    if len(digits) != size_digits:
+        raise InvalidEventError(f"{names[0]} {text!r:.60} is not {size_bytes} bytes in hex")
+    if digits == "0" * size_digits:
+        return None
+    return digits
+
+
+def _base64_as_hex(text: str) -> str:
+    try:
+        return base64.b64decode(text, altchars="-_", validate=True).hex()
+    except ValueError:
+        return ""
 
 
 def _enum(value: Any, names: tuple[str, ...]) -> str:
+    """Return the word for an enum's number, or for a name such as SPAN_KIND_CLIENT. The default is the first word."""
     if type(value) is int and 0 <= value < len(names):
         return names[value]
-    name = value.rpartition("_")[2].lower() if isinstance(value, str) else None
-    return name if name in names else names[0]
+    if isinstance(value, str):
+        _, _, last_word = value.rpartition("_")
+        if last_word.lower() in names:
+            return last_word.lower()
+    return names[0]
 
 
 def _number(value: Any) -> Decimal:
+    digits = bytes(value).decode() if isinstance(value, msgspec.Raw) else str(value)
     try:
-        return Decimal(bytes(value).decode() if isinstance(value, msgspec.Raw) else str(value))
+        return Decimal(digits)
     except ArithmeticError:
         raise InvalidEventError(f"{value!r:.60} is not a number", "malformed") from None
 
 
 def _integer(value: Any) -> int:
     number = _number(value)
-    if not number.is_finite() or not -(2**63) <= number < 2**64:
+    if not number.is_finite() or not _LEAST_INTEGER <= number < _INTEGER_LIMIT:
         raise InvalidEventError(f"{number:.6} does not fit 64 bits", "malformed")
     return int(number)
 
 
 def _attributes(holder: Json, name: str = "attributes", depth: int = 0) -> Json:
+    """Return OTLP's list of keys and values as an object."""
     return {_text(pair, "key"): _value(_object(pair, "value"), depth) for pair in _objects(holder, name)}
 
 
 def _value(wrapped: Json, depth: int) -> Any:
+    """Return the plain value in one of OTLP's wrappers, such as `{"intValue": "5"}`."""
     if depth > MAX_NESTING:
         raise InvalidEventError(f"an attribute nests more than {MAX_NESTING} levels deep", "too_deep")
     for name, value in wrapped.items():
@@ -179,9 +242,13 @@ def _value(wrapped: Json, depth: int) -> Any:
             case "int":
                 return _integer(value)
             case "double":
-                return float(number) if (number := _number(value)).is_finite() else str(number)
+                number = _number(value)
+                if number.is_finite():
+                    return float(number)
+                return str(number)  # JSON has no NaN or infinity.
             case "array":
-                return [_value(item, depth + 1) for item in _objects(_object(wrapped, name), "values")]
+                items = _objects(_object(wrapped, name), "values")
+                return [_value(item, depth + 1) for item in items]
             case "kvlist":
                 return _attributes(_object(wrapped, name), "values", depth + 1)
     return None
