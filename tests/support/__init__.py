@@ -1,1 +1,1 @@
-"""Helpers that the tests share."""
+"""This package holds the code that the tests share."""

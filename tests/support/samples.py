@@ -1,4 +1,4 @@
-"""Events, and strategies that make them."""
+"""This module holds sample events, and the Hypothesis strategies that make more."""
 
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -21,12 +21,23 @@ AWKWARD_PAYLOADS = [
 
 
 def event(id="e1", payload_json="{}", **changes):
-    return replace(
-        Event("acme", "c1", id, "note", 1_700_000_000_000_000, "info", "system", {}, payload_json), **changes
+    """Return a plain event of the tenant "acme" and the chat "c1", with any fields changed. It is not checked."""
+    plain = Event(
+        tenant_id="acme",
+        chat_id="c1",
+        id=id,
+        event_type="note",
+        created_at_us=1_700_000_000_000_000,
+        severity="info",
+        actor_type="system",
+        attributes={},
+        payload_json=payload_json,
     )
+    return replace(plain, **changes)
 
 
 def nested(depth):
+    """Return the JSON text of an object that is `depth` levels deep."""
     return '{"a":' * (depth - 1) + "{}" + "}" * (depth - 1)
 
 
@@ -40,13 +51,13 @@ payloads = st.dictionaries(any_text, json_values, max_size=3)
 ids = st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"]), min_size=1, max_size=12)
 events = st.builds(
     Event,
-    ids,
-    ids,
-    ids,
-    ids,
-    st.integers(-(2**55), 2**57),
-    st.sampled_from(["info", "warning", "error", "audit"]),
-    st.sampled_from(["user", "system", "subagent", "guest"]),
-    st.dictionaries(st.sampled_from(["session_id", "job_id", "domain"]), ids),
-    payloads.map(to_json),
+    tenant_id=ids,
+    chat_id=ids,
+    id=ids,
+    event_type=ids,
+    created_at_us=st.integers(-(2**55), 2**57),
+    severity=st.sampled_from(["info", "warning", "error", "audit"]),
+    actor_type=st.sampled_from(["user", "system", "subagent", "guest"]),
+    attributes=st.dictionaries(st.sampled_from(["session_id", "job_id", "domain"]), ids),
+    payload_json=payloads.map(to_json),
 )

@@ -1,4 +1,4 @@
-"""A verifier of bundles that follows docs/integrity.md and docs/hash.md, and imports nothing of turnlog."""
+"""This verifier of bundles follows docs/integrity.md and docs/hash.md, and imports nothing of turnlog."""
 
 import json
 import re
@@ -6,49 +6,90 @@ from hashlib import sha256
 
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
+_REQUIRED_FIELDS = ("id", "type", "createdAtUs", "severity", "actorType")
+_TOMBSTONES = ("turnlog.erased", "turnlog.expired")
+_PEM_BLOCK = re.compile(rb"-----BEGIN.*?END PUBLIC KEY-----", re.DOTALL)
+_HASH_BYTES = 32
+_KEY_ID_DIGITS = 16
+
 
 def check(bundle, public_keys):
-    """Returns the number of rows, or raises."""
+    """Verify a bundle against the public keys, and return its number of rows. Any damage raises."""
     header, *body, proof = map(json.loads, bundle.splitlines())
-    assert (header["format"], proof["kind"]) == ("turnlog.bundle.v1", "proof")
-    chat = header["tenantId"], header["chatId"]
-    artifacts = {sha256(line["text"].encode()).hexdigest() for line in body if line["kind"] == "artifact"}
-    manifests = {
-        "sha256:"
-        + sha256(json.dumps(json.loads(line["text"]), sort_keys=True, separators=(",", ":")).encode()).hexdigest()
-        for line in body
-        if line["kind"] == "manifest"
-    }
+    assert header["format"] == "turnlog.bundle.v1"
+    assert proof["kind"] == "proof"
+    chat = (header["tenantId"], header["chatId"])
     rows = [line for line in body if line["kind"] == "row"]
-    number, head = 0, bytes(32)
-    if rows[0]["type"] in ("turnlog.erased", "turnlog.expired"):
-        number, head = rows[0]["sequenceNumber"] - 1, bytes.fromhex(rows[0]["prevHash"])
+    number, head_hash = _walk_chain(chat, rows)
+    _check_references(rows, body)
+    statement = _signed_statement(proof["checkpoint"], public_keys)
+    assert statement["format"] == "turnlog.checkpoint.v1"
+    assert statement["root"] == _root_hash(chat, number, head_hash, proof).hex()
+    return len(rows)
+
+
+def _walk_chain(chat, rows):
+    """Check every link, and return the sequence number and the hash of the head."""
+    number = 0
+    head_hash = bytes(_HASH_BYTES)
+    first = rows[0]
+    if first["type"] in _TOMBSTONES:
+        number = first["sequenceNumber"] - 1
+        head_hash = bytes.fromhex(first["prevHash"])
     for row in rows:
         number += 1
-        assert (row["sequenceNumber"], row["prevHash"]) == (number, head.hex())
-        fields = [
-            "turnlog.row.v1",
-            *chat,
-            number,
-            *map(row.get, ("id", "type", "createdAtUs", "severity", "actorType")),
-        ]
-        fields += [text for pair in sorted(row["attributes"].items()) for text in pair]
-        assert not any("\0" in str(field) for field in fields)
-        head = sha256(
-            head + "".join(f"{field}\0" for field in fields).encode() + sha256(row["payload"].encode()).digest()
-        ).digest()
-        assert row["rowHash"] == head.hex()
+        assert row["sequenceNumber"] == number
+        assert row["prevHash"] == head_hash.hex()
+        head_hash = _row_hash(head_hash, chat, number, row)
+        assert row["rowHash"] == head_hash.hex()
+    return number, head_hash
+
+
+def _row_hash(prev_hash, chat, number, row):
+    fields = ["turnlog.row.v1", *chat, number]
+    fields += [row.get(name) for name in _REQUIRED_FIELDS]
+    for name, value in sorted(row["attributes"].items()):
+        fields += [name, value]
+    assert not any("\0" in str(field) for field in fields)
+    encoded = "".join(f"{field}\0" for field in fields).encode()
+    payload_hash = sha256(row["payload"].encode()).digest()
+    return sha256(prev_hash + encoded + payload_hash).digest()
+
+
+def _check_references(rows, body):
+    """Check that the bundle holds every manifest and every artifact that a row refers to."""
+    artifacts = {sha256(line["text"].encode()).hexdigest() for line in body if line["kind"] == "artifact"}
+    manifests = {_manifest_hash(line["text"]) for line in body if line["kind"] == "manifest"}
+    for row in rows:
         assert row["attributes"].get("manifest_hash") in {None, *manifests}
         offloaded = json.loads(row["attributes"].get("offloaded", '{"artifacts": []}'))
         assert all(digest in artifacts for _, digest in offloaded["artifacts"])
 
-    text = proof["checkpoint"]["statement"]
+
+def _manifest_hash(text):
+    canonical = json.dumps(json.loads(text), sort_keys=True, separators=(",", ":"))
+    return f"sha256:{sha256(canonical.encode()).hexdigest()}"
+
+
+def _signed_statement(checkpoint, public_keys):
+    """Check a checkpoint's signature, and return its statement."""
+    text = checkpoint["statement"]
     statement = json.loads(text)
-    keys = map(load_pem_public_key, re.findall(rb"-----BEGIN.*?END PUBLIC KEY-----", public_keys, re.DOTALL))
-    [key] = [key for key in keys if sha256(key.public_bytes_raw()).hexdigest()[:16] == statement["keyId"]]
-    key.verify(bytes.fromhex(proof["checkpoint"]["signature"]), text.encode())
-    node = sha256("".join(f"\0{field}" for field in (*chat, number, head.hex(), proof["salt"])).encode()).digest()
+    keys = map(load_pem_public_key, _PEM_BLOCK.findall(public_keys))
+    [key] = [key for key in keys if _id_of(key) == statement["keyId"]]
+    key.verify(bytes.fromhex(checkpoint["signature"]), text.encode())
+    return statement
+
+
+def _id_of(key):
+    return sha256(key.public_bytes_raw()).hexdigest()[:_KEY_ID_DIGITS]
+
+
+def _root_hash(chat, number, head_hash, proof):
+    """Return the root of the Merkle tree that the proof's path leads to from the chat's head."""
+    leaf = "".join(f"\0{field}" for field in (*chat, number, head_hash.hex(), proof["salt"]))
+    node = sha256(leaf.encode()).digest()
     for sibling in proof["path"]:
-        node = sha256(b"\1" + b"".join(sorted([node, bytes.fromhex(sibling)]))).digest()
-    assert (statement["format"], statement["root"]) == ("turnlog.checkpoint.v1", node.hex())
-    return len(rows)
+        lesser, greater = sorted([node, bytes.fromhex(sibling)])
+        node = sha256(b"\1" + lesser + greater).digest()
+    return node

@@ -1,10 +1,11 @@
-"""Driving real stacks from tests."""
+"""This module drives real stacks from tests."""
 
 import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 import psycopg
 from confluent_kafka import Producer
@@ -12,18 +13,34 @@ from confluent_kafka import Producer
 from turnlog.runtime import Settings
 
 TURNLOG = [sys.executable, "-P", "-m", "turnlog.cli"]
+_SHOWN_CHARS = 2000
 
 
 def eventually(condition, timeout=60):
+    """Call `condition` until its result is true, and return that result. The test fails after `timeout` seconds."""
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
+    while True:
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.05)
-    return result
+
+
+@contextmanager
+def running_stack(home):
+    """Run a local stack with its workers for the length of a `with` block, and assert that none logs a traceback."""
+    stack = Deployment(home)
+    try:
+        stack.run("up", "--detach")
+        yield stack
+        for log_file in home.glob("logs/*.log"):
+            assert "Traceback" not in log_file.read_text()
+    finally:
+        stack.run("down")
 
 
 class Deployment:
-    """A Kafka and a Postgres, as the command line and the Python API reach them."""
+    """A deployment is a Kafka and a Postgres, as the command line and the Python API reach them."""
 
     def __init__(self, home, **settings):
         self.home = home
@@ -32,22 +49,28 @@ class Deployment:
         self.environment = os.environ | variables
 
     def run(self, *arguments, status=0, input=""):
+        """Run a `turnlog` command, assert its exit status and that it prints no traceback, and return the process."""
         command = [*TURNLOG, *map(str, arguments)]
         done = subprocess.run(command, env=self.environment, input=input, capture_output=True, encoding="utf-8")
-        assert done.returncode == status, done.stdout[-2000:] + done.stderr[-2000:]
+        assert done.returncode == status, done.stdout[-_SHOWN_CHARS:] + done.stderr[-_SHOWN_CHARS:]
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
     def json(self, *arguments, **options):
+        """Run a `turnlog` command, and return the JSON value on each line that it prints."""
         return [json.loads(line) for line in self.run(*arguments, **options).stdout.split("\n") if line]
 
     def spawn(self, *arguments, environment=None, **options):
+        """Start a `turnlog` command, and return its process without waiting."""
         return subprocess.Popen([*TURNLOG, *map(str, arguments)], env=self.environment | (environment or {}), **options)
 
     def pids(self):
-        return {name: each["pid"] for name, each in self.json("status", "--json")[0]["processes"].items()}
+        """Return the id of each of the stack's processes by its name, or None for one that is not running."""
+        [status] = self.json("status", "--json")
+        return {name: process["pid"] for name, process in status["processes"].items()}
 
     def sql(self, query, *parameters, unguarded=False):
+        """Run a statement, and return its rows if it has any. `unguarded` turns off the tables' triggers."""
         with psycopg.connect(self.settings.database_address(), autocommit=True) as connection:
             if unguarded:
                 connection.execute("SET session_replication_role = replica")
@@ -55,36 +78,46 @@ class Deployment:
             return cursor.fetchall() if cursor.description else None
 
     def count(self, tenant):
-        return self.sql("SELECT count(*) FROM harness_event_log WHERE tenant_id = %s", tenant)[0][0]
+        """Return how many rows a tenant has."""
+        [(rows,)] = self.sql("SELECT count(*) FROM harness_event_log WHERE tenant_id = %s", tenant)
+        return rows
 
     def producer(self, **config):
-        address = self.settings.kafka_address()
-        return Producer(
-            {"bootstrap.servers": address, "message.max.bytes": 10**8, "enable.idempotence": True, **config}
-        )
+        """Return a plain Kafka producer, with any further librdkafka settings."""
+        defaults = {
+            "bootstrap.servers": self.settings.kafka_address(),
+            "message.max.bytes": 10**8,
+            "enable.idempotence": True,
+        }
+        return Producer(defaults | config)
 
     def produce(self, partition, *records, topic=None):
-        """As a client that is not our writer."""
-        producer, errors = self.producer(**{"compression.type": "zstd"}), []
+        """Send records to a partition as a client other than the writer would. The default topic is the events'."""
+        topic = topic or self.settings.events_topic
+        producer = self.producer(**{"compression.type": "zstd"})
+        errors = []
         for record in records:
-            producer.produce(
-                topic or self.settings.events_topic, record, None, partition, lambda e, _: errors.append(e)
-            )
-        assert (producer.flush(30), errors) == (0, [None] * len(records))
+            producer.produce(topic, record, partition=partition, on_delivery=lambda error, _: errors.append(error))
+        unconfirmed = producer.flush(30)
+        assert unconfirmed == 0
+        assert errors == [None] * len(records)
 
 
 class Cluster(Deployment):
-    """A user's own cluster: a database and topics for one test, which starts the workers that it wants."""
+    """This stands for a user's own cluster: a database and topics for one test, which starts its own workers."""
 
     def __init__(self, home, **settings):
         super().__init__(home, **settings)
         self.workers = []
 
     def start(self, role, worker_id=None, **environment):
+        """Start a worker in a role, with any further environment variables, and return its process."""
         environment.setdefault("TURNLOG_WORKER_ID", worker_id or role)
         with (self.home / f"{role}.log").open("ab") as output:
-            self.workers.append(self.spawn("run", role, environment=environment, stderr=output))
-        return self.workers[-1]
+            worker = self.spawn("run", role, environment=environment, stderr=output)
+        self.workers.append(worker)
+        return worker
 
     def said(self, role):
+        """Return everything that the workers in a role have logged."""
         return (self.home / f"{role}.log").read_text()
