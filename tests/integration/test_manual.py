@@ -1,35 +1,122 @@
+"""The examples of today's manual, and those of every released manual, must run on this code.
+
+The tests of one manual share a log and run in the order of this file, since a page reads what earlier pages wrote.
+"""
+
+import json
 import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
-from support.manual import ROOT, examples, run_in_bash
+from support.manual import RELEASED, TODAY, run_in_bash
+from support.stacks import eventually, running_stack
+from turnlog.producers import EventLogWriter
 
-# The README comes first: it writes the chat that the other pages read.
-PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+MANUALS = [TODAY, *RELEASED]
+
+QUERIED_CHAT = "queried"
+# The manual's queries ask about the tenant "acme". Each of their conditions has an event here that only it rules out.
+QUERIED_EVENTS = [
+    ("acme", "tool.failed", {"toolName": "search"}, "call-1"),
+    ("acme", "tool.failed", {"toolName": "search"}, "call-2"),
+    ("acme", "tool.failed", {"toolName": "fetch"}, "call-3"),
+    ("acme", "tool.started", {"toolName": "search"}, "call-4"),
+    ("acme", "interrupt.requested", {"interruptId": "open", "usd": 40}, None),
+    ("acme", "interrupt.requested", {"interruptId": "answered"}, None),
+    ("acme", "interrupt.resolved", {"interruptId": "answered", "decision": "deny"}, None),
+    ("not-acme", "tool.failed", {"toolName": "search"}, "call-1"),
+    ("not-acme", "interrupt.requested", {"interruptId": "foreign"}, None),
+]
+# The projector folds those events into these entities, among others.
+QUERIED_ENTITIES = {
+    ("acme", "interrupts", "pending"),
+    ("acme", "interrupts", "resolved"),
+    ("acme", "tool-calls", "pending"),
+    ("not-acme", "interrupts", "pending"),
+}
+# A page that gains a query needs its result here: for each of the page's queries, the rows in any order.
+QUERY_RESULTS = {
+    "docs/reading.md": [[("fetch", 1), ("search", 2)]],
+    "docs/projections.md": [[(QUERIED_CHAT, {"interruptId": "open", "usd": 40})]],
+}
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "python")])
-def test_the_examples_of_a_page_run(stack, page, tmp_path):
+def pages_with(language):
+    """Run a test for each page of each manual that has an example in the language."""
+    cases = [
+        pytest.param(manual, page, id=f"{manual.name}:{page}")
+        for manual in MANUALS
+        for page in manual.pages()
+        if manual.examples(page, language)
+    ]
+    return pytest.mark.parametrize(("manual", "page"), cases)
+
+
+@pytest.fixture(scope="module")
+def stack_of(request, tmp_path_factory):
+    """Give each manual a stack, once it needs one. They cannot share, since they use the same chat and run ids."""
+    with ExitStack() as started:
+
+        @cache
+        def stack_of(manual):
+            if manual is TODAY:
+                return request.getfixturevalue("stack")
+            return started.enter_context(running_stack(tmp_path_factory.mktemp("released")))
+
+        yield stack_of
+
+
+@pages_with("python")
+def test_the_examples_of_a_page_run(stack_of, manual, page, tmp_path):
     script = tmp_path / "example.py"
-    script.write_text("\n".join(examples(page, "python")), encoding="utf-8")
-    done = subprocess.run([sys.executable, script], env=stack.environment, cwd=tmp_path, capture_output=True, text=True)
+    script.write_text("\n".join(manual.examples(page, "python")), encoding="utf-8")
+    environment = stack_of(manual).environment
+    done = subprocess.run([sys.executable, script], env=environment, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    for query in examples(page, "sql"):
-        assert stack.sql(query) is not None
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page, "bash")])
-def test_the_commands_of_a_page_run(stack, page, tmp_path):
-    printed = run_in_bash("\n".join(examples(page, "bash")), stack.environment, tmp_path)
-    for promised in examples(page, "output"):
+@pages_with("bash")
+def test_the_commands_of_a_page_run(stack_of, manual, page, tmp_path):
+    script = "\n".join(manual.examples(page, "bash"))
+    printed = run_in_bash(script, stack_of(manual).environment, tmp_path)
+    for promised in manual.examples(page, "output"):
         assert promised.strip() in printed
 
 
-def test_the_example_of_a_price_file_prices_a_call(stack, tenant, tmp_path):
-    [prices] = examples("docs/runs.md", "json")
-    (file := tmp_path / "prices.json").write_text(prices)
-    usage = '{"usage": {"inputTokens": 1000000, "outputTokens": 1000000}}'
-    call = f'{{"type": "harness.model.responded", "model": {{"modelId": "gpt-4o-mini"}}, "response": {usage}}}'
-    stack.run("ingest", "--chat", "c", "--tenant", tenant, input=call)
-    assert stack.json("report", "c", "--tenant", tenant, "--prices", file)[0]["total"]["costUsd"] == 0.6
+@pages_with("sql")
+def test_the_queries_of_a_page_find_their_rows_and_no_others(stack_of, manual, page):
+    stack = stack_of(manual)
+    store_queried_events(stack)
+    for query, expected in zip(manual.examples(page, "sql"), QUERY_RESULTS[page], strict=True):
+        assert sorted(stack.sql(query), key=repr) == sorted(expected, key=repr)
+
+
+def store_queried_events(stack):
+    """Write the events, which a second call only repeats, and wait until every table has them."""
+    with EventLogWriter(settings=stack.settings) as writer:
+        for number, (tenant_id, event_type, payload, call_id) in enumerate(QUERIED_EVENTS):
+            writer.write(
+                event_type, payload, tenant_id=tenant_id, chat_id=QUERIED_CHAT, id=str(number), tool_call_id=call_id
+            )
+    count = "SELECT count(*) FROM harness_event_log WHERE chat_id = %s"
+    eventually(lambda: stack.sql(count, QUERIED_CHAT) == [(len(QUERIED_EVENTS),)])
+    entities = "SELECT tenant_id, projection, status FROM turnlog_entities WHERE chat_id = %s"
+    eventually(lambda: QUERIED_ENTITIES.issubset(stack.sql(entities, QUERIED_CHAT)))
+
+
+@pytest.mark.parametrize("manual", MANUALS, ids=lambda manual: manual.name)
+def test_the_example_of_a_price_file_prices_a_call(stack, manual, tenant, tmp_path):
+    [prices] = manual.examples("docs/runs.md", "json")
+    price_file = tmp_path / "prices.json"
+    price_file.write_text(prices)
+    call = {
+        "type": "harness.model.responded",
+        "model": {"modelId": "gpt-4o-mini"},
+        "response": {"usage": {"inputTokens": 1_000_000, "outputTokens": 1_000_000}},
+    }
+    stack.run("ingest", "--chat", "c", "--tenant", tenant, input=json.dumps(call))
+    [report] = stack.json("report", "c", "--tenant", tenant, "--prices", price_file)
+    assert report["total"]["costUsd"] == 0.6
