@@ -1,3 +1,5 @@
+"""The wheel and the files for production must be complete and valid."""
+
 import json
 import os
 import shutil
@@ -7,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import kubernetes_validate
+import pytest
 import yaml
 
 from support.manual import ROOT, examples, run_in_bash
@@ -23,13 +26,42 @@ def run(*command, status=0, **options):
     return done.stdout + done.stderr
 
 
-def test_a_wheel_without_the_extra_writes_reads_is_typed_and_names_the_extra(stack, tenant, tmp_path):
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
-    run(BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", tmp_path, source)
-    [wheel] = tmp_path.glob("*.whl")
-    names = zipfile.ZipFile(wheel).namelist()
-    assert {name.split("/")[0].split("-")[0] for name in names} == {"turnlog"}
-    assert {"turnlog/server/inspector/app.js", "turnlog/deploy/local/kafka/pom.xml"} <= set(names)
+def tracked_files(folder):
+    """Return a folder's files, from the root. A tree that is not a Git checkout has only tracked files, and caches."""
+    if (ROOT / ".git").exists():
+        listing = run("git", "ls-files", "-z", folder, cwd=ROOT)
+        files = [ROOT / name for name in listing.split("\0")]
+    else:
+        files = [file for file in folder.rglob("*") if "__pycache__" not in file.parts]
+    return [file.relative_to(ROOT) for file in files if file.is_file()]
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    source = shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    run(BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", folder, source)
+    [wheel] = folder.glob("*.whl")
+    return wheel
+
+
+def test_the_wheel_holds_every_file_of_the_installed_folders_and_only_the_namespace(wheel):
+    # The folders come from the tree and not from pyproject.toml, so that one which it leaves out is noticed.
+    folders = [file.parent for file in ROOT.glob("*/__init__.py")]
+    expected = {
+        f"turnlog/{file}"
+        for folder in folders
+        for file in tracked_files(folder)
+        if not file.is_relative_to("deploy/production")
+    }
+    assert {"turnlog/server/inspector/app.js", "turnlog/deploy/local/kafka/pom.xml"} <= expected
+    with zipfile.ZipFile(wheel) as archive:
+        names = set(archive.namelist())
+    assert sorted(expected - names) == []
+    assert [name for name in names if not name.startswith(("turnlog/", "turnlog-"))] == []
+
+
+def test_a_wheel_without_the_extra_writes_reads_is_typed_and_names_the_extra(wheel, stack, tenant, tmp_path):
     python = tmp_path / "env/bin/python"
     run(BIN / "uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "env")
     run(BIN / "uv", "pip", "install", "--quiet", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)
@@ -56,15 +88,12 @@ def test_bash_completes_the_commands(tmp_path):
 
 def test_compose_is_valid_and_has_no_default_password():
     [compose, *_] = from_conda_forge("docker-compose", "5").rglob("docker-compose")
-    command, passwords = (
-        [compose, "--file", FILES / "compose.yaml", "config", "--format", "json"],
-        ("POSTGRES_PASSWORD", "GRAFANA_PASSWORD"),
-    )
+    command = [compose, "--file", FILES / "compose.yaml", "config", "--format", "json"]
+    passwords = ("POSTGRES_PASSWORD", "GRAFANA_PASSWORD")
+    with_passwords = os.environ | dict.fromkeys(passwords, "chosen")
     for name in passwords:
-        assert f"set {name}" in run(
-            *command, status=1, env=os.environ | dict.fromkeys(passwords, "chosen") | {name: ""}
-        )
-    services = json.loads(run(*command, env=os.environ | dict.fromkeys(passwords, "chosen")))["services"]
+        assert f"set {name}" in run(*command, status=1, env=with_passwords | {name: ""})
+    services = json.loads(run(*command, env=with_passwords))["services"]
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", ())} == {"127.0.0.1"}
     signers = {name for name, each in services.items() if any(v["source"] == "signing" for v in each["volumes"])}
     assert signers == {"set-up", "checkpointer"}
@@ -83,9 +112,8 @@ def test_the_manuals_commands_for_compose_give_it_private_passwords(tmp_path):
 
 
 def test_the_kubernetes_manifests_fit_its_schemas_and_every_worker_has_probes():
-    built = list(
-        yaml.safe_load_all(run(from_conda_forge("kustomize", "5") / "bin/kustomize", "build", FILES / "kubernetes"))
-    )
+    kustomize = from_conda_forge("kustomize", "5") / "bin/kustomize"
+    built = list(yaml.safe_load_all(run(kustomize, "build", FILES / "kubernetes")))
     for manifest in (each for each in built if each["kind"] != "ScaledObject"):
         kubernetes_validate.validate(manifest, kubernetes_validate.latest_version(), strict=True)
     workers = {
