@@ -1,4 +1,4 @@
-"""Getting events in."""
+"""Getting events in: the writer, what it reports, and helpers that record streams, tool calls and approvals."""
 
 from turnlog.producers.delivery.results import DeliveryError, FlushResult
 from turnlog.producers.recording import record_async_stream, record_stream, record_tool_call, resolve_interrupt

@@ -7,20 +7,24 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, TypeVar, Unpack, get_args
 
-from turnlog.producers.writer import EventLogWriter, Origin
+from turnlog.producers.fields import Origin
+from turnlog.producers.writer import EventLogWriter
 from turnlog.schemas import InvalidEventError
 from turnlog.schemas.ids import new_id
 
 Chunk = TypeVar("Chunk")
 Decision = Literal["approve", "deny", "edit", "timeout"]
+"""An interrupt ends with one of these decisions."""
 
 
 @contextmanager
 def _message(
     writer: EventLogWriter, message_id: str | None, text: Callable[[Any], str | None] | None, origin: Origin
 ) -> Iterator[Callable[[Any], None]]:
+    """Yield a function that records one chunk. When the block ends, record the whole message or its truncation."""
     write = partial(writer.write, **origin)
-    message_id, parts = message_id or new_id(), []
+    message_id = message_id or new_id()
+    parts: list[str] = []
 
     def add(chunk: Any) -> None:
         delta = text(chunk) if text else chunk
@@ -33,10 +37,16 @@ def _message(
     try:
         yield add
     except BaseException as error:
-        reason = f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "cancelled"
-        write("stream.truncated", {"messageId": message_id, "keepChars": sum(map(len, parts)), "reason": reason})
+        kept_chars = sum(len(part) for part in parts)
+        write("stream.truncated", {"messageId": message_id, "keepChars": kept_chars, "reason": _reason_of(error)})
         raise
     write("message.assistant", {"messageId": message_id, "content": "".join(parts)})
+
+
+def _reason_of(error: BaseException) -> str:
+    if isinstance(error, Exception):
+        return f"{type(error).__name__}: {error}"
+    return "cancelled"  # the reader left, the task was cancelled, or the process is ending
 
 
 def record_stream(
@@ -47,7 +57,21 @@ def record_stream(
     text: Callable[[Chunk], str | None] | None = None,
     **origin: Unpack[Origin],
 ) -> Iterator[Chunk]:
-    """Pass chunks through, and record them as deltas and a final message, or a truncation if the stream breaks off."""
+    """Yield a model's `chunks` unchanged, and record them with `writer` as one message of the assistant.
+
+        for token in record_stream(writer, tokens, chat_id="c1"):
+            print(token, end="")
+
+    Each chunk that has text is written as a `content.delta` before it is yielded. When the stream ends, the whole text
+    is written as `message.assistant`. If the stream raises or is closed early, `stream.truncated` is written instead,
+    and the exception passes on. Nothing is written until the result is iterated.
+
+    `message_id` is the `messageId` of all these events; the default is a new ULID. `text` takes the text out of an
+    SDK's chunk, and returns None for a chunk that has none. Without it, the chunks must be strings or None. `chat_id`
+    is required, and goes to `write` with the other keyword arguments.
+
+    Iterating raises TypeError if a chunk's text is neither a string nor None, and whatever `write` raises.
+    """
     with _message(writer, message_id, text, origin) as add:
         for chunk in chunks:
             add(chunk)
@@ -62,6 +86,13 @@ async def record_async_stream(
     text: Callable[[Chunk], str | None] | None = None,
     **origin: Unpack[Origin],
 ) -> AsyncIterator[Chunk]:
+    """Yield an asynchronous stream's `chunks` unchanged, and record them with `writer` as one message of the assistant.
+
+    This is `record_stream` for `async for`, with the same arguments and errors. It writes a `content.delta` for each
+    chunk that has text, and then `message.assistant`, or `stream.truncated` if the stream raises, is cancelled or is
+    closed early. `text` takes the text out of an SDK's chunk, `message_id` is a new ULID by default, and `chat_id` is
+    required.
+    """
     with _message(writer, message_id, text, origin) as add:
         async for chunk in chunks:
             add(chunk)
@@ -70,9 +101,12 @@ async def record_async_stream(
 
 @dataclass
 class ToolCall:
+    """The tool call that a `record_tool_call` block is recording."""
+
     id: str
+    """The call's events carry this as their `tool_call_id`."""
     result: object = None
-    """Set it before the block ends."""
+    """Set this to the tool's result before the block ends."""
 
 
 @contextmanager
@@ -84,14 +118,28 @@ def record_tool_call(
     tool_call_id: str | None = None,
     **origin: Unpack[Origin],
 ) -> Iterator[ToolCall]:
-    """Record a tool call's start, and its end or failure with its duration."""
+    """Record a `with` block as one call of the tool `tool_name` with the arguments `args`.
+
+        with record_tool_call(writer, "find_order", {"order": 1042}, chat_id="c1") as call:
+            call.result = find_order(1042)
+
+    Entering the block writes `tool.started`. Leaving it writes `tool.completed` with `call.result`, or `tool.failed`
+    if the block raises, and the exception passes on. Both carry the block's duration.
+
+    `tool_call_id` ties the events together; the default is a new ULID. `chat_id` is required, and goes to `write` with
+    the other keyword arguments.
+
+    Raises whatever `write` raises, such as InvalidEventError if `args` or the result has no JSON form. A result that
+    cannot be written is recorded as `tool.failed`.
+    """
     call = ToolCall(tool_call_id or new_id())
     write = partial(writer.write, tool_call_id=call.id, **origin)
     write("tool.started", {"toolName": tool_name, "args": args})
     started = time.perf_counter()
 
     def end(event_type: str, **outcome: object) -> None:
-        write(event_type, {"toolName": tool_name, **outcome}, duration_ms=1000 * (time.perf_counter() - started))
+        duration_ms = 1000 * (time.perf_counter() - started)
+        write(event_type, {"toolName": tool_name, **outcome}, duration_ms=duration_ms)
 
     try:
         yield call
@@ -104,12 +152,22 @@ def record_tool_call(
 def resolve_interrupt(
     writer: EventLogWriter, interrupt_id: str, decision: Decision, *, edit: object = None, **origin: Unpack[Origin]
 ) -> str:
-    """Write an interrupt's terminal row and return its id. If there are several, the first in the chat counts."""
+    """Record the decision on the interrupt `interrupt_id`, and return the id of the event.
+
+    The `decision` "approve", "deny" or "edit" writes `interrupt.resolved`, and "timeout" writes `interrupt.timeout`.
+    `edit` is the changed value that goes with the decision "edit". `chat_id` is required, and goes to `write` with the
+    other keyword arguments. If a chat has several decisions on one interrupt, the first counts.
+
+    Raises InvalidEventError for any other decision, or if `edit` is missing with "edit" or given without it, and
+    whatever `write` raises.
+    """
     if decision not in get_args(Decision):
         raise InvalidEventError(f"a decision is one of {get_args(Decision)}, not {decision!r}")
     if (decision == "edit") != (edit is not None):
         raise InvalidEventError('edit= goes with the decision "edit", and only with it')
     if decision == "timeout":
         return writer.write("interrupt.timeout", {"interruptId": interrupt_id}, **origin)
-    payload = {"interruptId": interrupt_id, "decision": decision} | ({} if edit is None else {"edit": edit})
+    payload: dict[str, object] = {"interruptId": interrupt_id, "decision": decision}
+    if edit is not None:
+        payload["edit"] = edit
     return writer.write("interrupt.resolved", payload, **origin)

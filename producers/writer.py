@@ -1,7 +1,6 @@
 """The writer: how Python code adds events to the log."""
 
 import asyncio
-import ctypes
 import inspect
 import threading
 from abc import ABC, abstractmethod
@@ -9,15 +8,17 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Required, Self, TypedDict, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from turnlog.producers.delivery import teardown
-from turnlog.producers.delivery.queue import Delivery
 from turnlog.producers.delivery.results import DeliveryError, FlushResult
 from turnlog.producers.delivery.spool import size_bytes
+from turnlog.producers.delivery.writer_delivery import Counts, Delivery
+from turnlog.producers.fields import OptionalFields
 from turnlog.producers.scrubbing import Scrub, scrubbed
 from turnlog.runtime import Settings
-from turnlog.schemas import ActorType, Event, InvalidEventError, Severity, TurnlogError
+from turnlog.runtime.workarounds.producer_after_fork import never_free
+from turnlog.schemas import Event, InvalidEventError, TurnlogError
 from turnlog.schemas.ids import IdSequence, derive_idempotent_id
 from turnlog.schemas.payloads.json_text import capture, check_payload, from_json
 from turnlog.schemas.payloads.manifests import MANIFEST_TYPE, hash_of
@@ -29,61 +30,40 @@ if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
 DEFAULT_TIMEOUT_S = 10.0
+"""`flush` and `close` wait this long for Kafka unless they are told otherwise."""
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 
-class Origin(TypedDict, total=False):
-    """What all the events of one activity share."""
-
-    chat_id: Required[str]
-    tenant_id: str | None
-    session_id: str | None
-    actor_type: ActorType | None
-    actor_id: str | None
-    subagent_id: str | None
-    request_id: str | None
-
-
-class OptionalFields(TypedDict, total=False):
-    severity: Severity | None
-    actor_type: ActorType | None
-    session_id: str | None
-    actor_id: str | None
-    tool_call_id: str | None
-    subagent_id: str | None
-    job_id: str | None
-    checkpoint_id: str | None
-    request_id: str | None
-    duration_ms: float | None
-    domain: str | None
-    kind: str | None
-    manifest_hash: str | None
-
-
 class Writer(ABC):
-    """Turns calls into checked events, wherever they go from there."""
+    """The base of all writers, which turns calls of `write` into checked events.
+
+    A subclass decides where the events go, by implementing `send`, `flush` and `close`.
+    """
 
     def __init__(self, tenant_id: str, manifest: Mapping[str, Any] | None, scrub: Scrub | None = None) -> None:
         check_id("tenant_id", tenant_id)
         self.scrub = scrub
         self.tenant_id = tenant_id
-        self.manifest: dict[str, Any] | None = None if manifest is None else check_payload(capture(manifest))
+        self.manifest: dict[str, Any] | None = None
+        if manifest is not None:
+            self.manifest = check_payload(capture(manifest))
+        # It maps each tenant for which the manifest has been stored to the manifest's hash.
         self._manifest_hashes: dict[str, str] = {}
         self._lock = threading.Lock()
         self._ids = IdSequence()
 
     @abstractmethod
     def send(self, event: Event) -> None:
-        """Queue an event that `new_event` has made."""
+        """Accept an event that `new_event` has made, and keep it in order. Several threads may call this at once."""
 
     @abstractmethod
     def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        """Wait until everything written so far is delivered. After `timeout` seconds, spool the rest."""
+        """Wait up to `timeout` seconds until everything written so far is delivered, and return how it fared."""
 
     @abstractmethod
     def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        """Flush, and report as lost what can be neither delivered nor spooled."""
+        """Flush for the last time, release what the writer holds, and return how its events fared."""
 
     def write(
         self,
@@ -97,21 +77,41 @@ class Writer(ABC):
         created_at: datetime | None = None,
         **optional: Unpack[OptionalFields],
     ) -> str:
-        """Queue an event and return its id. Raises InvalidEventError for one that the log cannot hold."""
+        """Queue an event and return its id. This does no I/O; `flush` waits for the delivery.
+
+        `type` says what happened, such as "tool.completed". `payload` is anything whose JSON form is an object, such
+        as a dict, a dataclass or a pydantic model; None stands for an empty one. It is copied before this returns.
+
+        - `chat_id` names the event's chat. Without one, the event gets no number or hash, and no chat shows it.
+        - `tenant_id` overrides the writer's tenant.
+        - `id`, or an `idempotency_key` that is hashed into one, makes a resend harmless. The default is a new ULID. In
+          one chat, the same id with the same type and payload changes nothing, and with another it is a dead letter.
+        - `created_at` is a datetime with a time zone, and now by default. It never affects the order.
+        - `actor_type` is "system" (the default), "user", "subagent" or "guest".
+        - `severity` follows from the type by default.
+        - `duration_ms` is kept to the microsecond.
+        - `domain` and `kind` turn the type "domain.event" into "domain.<domain>.<kind>".
+        - `session_id`, `actor_id`, `tool_call_id`, `subagent_id`, `job_id`, `checkpoint_id`, `request_id` and
+          `manifest_hash` fill the columns of those names.
+
+        Raises InvalidEventError for an event that the log cannot hold, ScrubError if the `scrub` hook fails, and
+        TurnlogError if an `EventLogWriter` is closed. It never raises because Kafka is away.
+        """
         if idempotency_key is not None:
             if id is not None:
                 raise InvalidEventError("give an id or an idempotency_key, not both")
             id = derive_idempotent_id(idempotency_key)
         payload_json = capture(payload)
-        if type == "asset.offloaded" and isinstance(asset := from_json(payload_json), dict):
-            payload_json = capture(asset | {"mime_type": mime_type_of(asset)})
+        if type == "asset.offloaded":
+            payload_json = _with_mime_type(payload_json)
         if self.scrub:
             payload_json = scrubbed(self.scrub, type, payload_json)
         if id is None:
             with self._lock:
                 id = self._ids.next()
         created_at_us = now_us() if created_at is None else to_microseconds(created_at)
-        tenant_id = self.tenant_id if tenant_id is None else tenant_id
+        if tenant_id is None:
+            tenant_id = self.tenant_id
         if self.manifest is not None and not optional.get("manifest_hash"):
             if tenant_id not in self._manifest_hashes:
                 self._manifest_hashes[tenant_id] = self.store_manifest(self.manifest, tenant_id)
@@ -120,17 +120,37 @@ class Writer(ABC):
         return id
 
     def store_manifest(self, manifest: Mapping[str, Any], tenant_id: str | None = None) -> str:
-        """Return the hash that rows can carry as their `manifest_hash`. Storing it again changes nothing."""
-        text = scrubbed(self.scrub, MANIFEST_TYPE, capture(manifest)) if self.scrub else capture(manifest)
-        manifest_hash = hash_of(text)
-        self.send(new_event(tenant_id or self.tenant_id, None, manifest_hash, MANIFEST_TYPE, now_us(), text, {}))
+        """Queue a configuration as a manifest, and return the hash that events can carry as their `manifest_hash`.
+
+        It is stored for `tenant_id`, or else for the writer's tenant, and storing it again changes nothing. It passes
+        through the `scrub` hook, and raises what `write` raises.
+        """
+        manifest_json = capture(manifest)
+        if self.scrub:
+            manifest_json = scrubbed(self.scrub, MANIFEST_TYPE, manifest_json)
+        manifest_hash = hash_of(manifest_json)
+        event = new_event(
+            tenant_id=tenant_id or self.tenant_id,
+            chat_id=None,
+            id=manifest_hash,
+            event_type=MANIFEST_TYPE,
+            created_at_us=now_us(),
+            payload_json=manifest_json,
+            optional={},
+        )
+        self.send(event)
         return manifest_hash
 
     async def flush_async(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        """Run `flush` in another thread, so that the event loop stays free, and return its result."""
         return await asyncio.to_thread(self.flush, timeout)
 
     def flush_after(self, handler: Handler) -> Handler:
-        """Decorate a sync or async handler whose process may be frozen or ended once it returns."""
+        """Decorate a sync or async handler, so that the writer flushes whenever the handler returns or raises.
+
+        Use it where the process may be frozen or ended once a handler returns, as on serverless platforms and in
+        Celery. The flush has the default timeout, and its result is dropped; `on_error` still hears of failures.
+        """
 
         async def call_async(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -144,7 +164,8 @@ class Writer(ABC):
             finally:
                 self.flush()
 
-        return cast(Handler, wraps(handler)(call_async if inspect.iscoroutinefunction(handler) else call))
+        wrapper = call_async if inspect.iscoroutinefunction(handler) else call
+        return cast(Handler, wraps(handler)(wrapper))
 
     def __enter__(self) -> Self:
         return self
@@ -154,7 +175,28 @@ class Writer(ABC):
 
 
 class EventLogWriter(Writer):
-    """Queues events and sends them to Kafka in the background. Threads may share one."""
+    """Writes events to the log. It queues them, and a background thread sends them to Kafka in order.
+
+        with EventLogWriter(tenant_id="acme") as writer:
+            writer.write("message.added", {"messageId": "m1", "content": "Hello"}, chat_id="c1")
+
+    Threads may share a writer, and it works on both sides of a fork. When Kafka has not answered for two seconds, the
+    events move to the spool on local disk, from where this writer or a later one sends them. Leaving the `with` block
+    closes the writer. An open writer delivers or spools its events when the process exits. It does so on SIGTERM too,
+    if it was made on the main thread and the application has no handler of its own.
+
+    - `tenant_id` is the tenant of every event whose `write` names no other.
+    - `settings` are `Settings.load()` by default, and `bootstrap_servers` overrides their Kafka address.
+    - `manifest` is a configuration that is stored once for each tenant. Events carry its hash as `manifest_hash`.
+    - `scrub` gets each event's type and a copy of its payload, and returns the payload to store. See `keep_only`.
+    - `on_error` gets a `DeliveryError` for each event that is spooled or lost. It may run on the writer's thread, so
+      it must not flush.
+    - `wait_until` is a platform's hook that keeps the process alive. It gets a future for each write, which gives
+      True once the event is delivered, and False once it is spooled or the writer has closed without delivering it.
+
+    Raises InvalidEventError for a tenant id or a manifest that the log cannot hold, and SettingsError for settings
+    that cannot be used. Kafka need not be reachable.
+    """
 
     def __init__(
         self,
@@ -169,44 +211,73 @@ class EventLogWriter(Writer):
     ) -> None:
         super().__init__(tenant_id, manifest, scrub)
         self.wait_until = wait_until
-        """A platform's hook that keeps the process alive. It gets a future for each write."""
-        self._settings = (settings or Settings.load()).override(bootstrap_servers=bootstrap_servers)
+        """This hook of a platform keeps the process alive. It gets a future for each write."""
+        if settings is None:
+            settings = Settings.load()
+        self._settings = settings.override(bootstrap_servers=bootstrap_servers)
         self._on_error = on_error
+        # It is None once the writer is closed, and in a forked child until the first write.
         self._delivery: Delivery | None = Delivery(self._settings, on_error)
         teardown.guard(self)
 
     def send(self, event: Event) -> None:
-        delivery = self._delivery or self._restart()
+        """Queue an event that `new_event` has made, as it is: unlike `write`, this adds no manifest and scrubs nothing.
+
+        Raises InvalidEventError if the payload needs an artifact store and there is none, and TurnlogError if the
+        writer is closed.
+        """
+        delivery = self._delivery
+        if delivery is None:
+            delivery = self._restart()
         delivery.put(event)
         if self.wait_until:
             self.wait_until(delivery.when_safe())
 
     def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
-        return self._delivery.flush(timeout) if self._delivery else FlushResult()
+        """Wait until Kafka has confirmed everything written so far, and return how the events fared.
+
+        After `timeout` seconds, the rest is moved to the spool, and the writer keeps trying to send it. A timeout of 0
+        only looks and spools nothing, and None waits without a limit.
+
+        The result is true if Kafka has every event. A failure to deliver raises nothing, so check the result.
+        Confirmed events reach readers a moment later; `EventLog.wait_for` waits for that.
+        """
+        delivery = self._delivery
+        if delivery is None:
+            return FlushResult()
+        return delivery.flush(timeout)
 
     def close(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
+        """Wait up to `timeout` seconds for Kafka, spool the rest, stop the writer, and return how the events fared.
+
+        Events that can be neither delivered nor spooled are lost: they are logged, passed to `on_error`, and listed in
+        the result's `failed`. After this, `write` raises TurnlogError, and `flush` and `close` return empty results.
+        """
         delivery = self._delivery
         result = delivery.close(timeout) if delivery else FlushResult()
-        teardown.open_writers.discard(self)  # only now: SIGTERM may come while it closes
+        teardown.open_writers.discard(self)  # not sooner: SIGTERM may come while it closes
         self._delivery = None
         return result
 
     def collect(self) -> Iterable["Metric"]:
-        """This makes the writer a Prometheus collector: `registry.register(writer)`."""
+        """Return metrics of the writer's events, queue and spool. Prometheus calls this after `registry.register`."""
         from turnlog.runtime.metrics import writer_metrics  # an application without Prometheus need not import it
 
-        counts = self._delivery.counts() if self._delivery else (0, 0, 0, 0)
-        return writer_metrics(*counts, size_bytes(self._settings.spool_folder()))
+        counts = self._delivery.counts() if self._delivery else Counts()
+        spool_bytes = size_bytes(self._settings.spool_folder())
+        return writer_metrics(counts.written, counts.delivered, counts.lost, counts.queued, spool_bytes)
 
     def forget_parent(self) -> None:
-        """After a fork. The parent delivers what was queued; its Kafka client has no threads here."""
+        """Leave the queued events and the spool to the parent. A forked child calls this by itself."""
         if self._delivery:
             self._delivery.spool.release()
-            # Destroying that client would wait for those threads, so it is never freed.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._delivery))
-        self._lock, self._ids, self._delivery = threading.Lock(), IdSequence(), None
+            never_free(self._delivery)
+        self._lock = threading.Lock()  # one of the parent's threads may have held it
+        self._ids = IdSequence()  # or both sides could make the same ids
+        self._delivery = None
 
     def _restart(self) -> Delivery:
+        """Give a forked child a delivery of its own. Raises TurnlogError if the writer is closed."""
         with self._lock:
             if self not in teardown.open_writers:
                 raise TurnlogError("the writer is closed")
@@ -214,3 +285,10 @@ class EventLogWriter(Writer):
                 self._delivery = Delivery(self._settings, self._on_error)
                 teardown.guard(self)
             return self._delivery
+
+
+def _with_mime_type(payload_json: str) -> str:
+    asset = from_json(payload_json)
+    if not isinstance(asset, dict):
+        return payload_json  # the check of the event refuses it next
+    return capture(asset | {"mime_type": mime_type_of(asset)})

@@ -12,42 +12,59 @@ from turnlog.schemas.records.event import record_key
 
 
 class PackedEvent(msgspec.Struct, gc=False):
-    """Untracked, or a long queue would slow each of the application's garbage collections."""
+    """An event with its Kafka key and its encoded record.
+
+    The garbage collector does not track it, or a long queue would slow each of the application's collections.
+    """
 
     key: bytes
     record: bytes
     event_id: str
     is_large: bool
+    """This is true if the record still holds a payload that is large enough to offload."""
 
 
 def _packed(event: Event, record: bytes) -> PackedEvent:
+    # A record is longer than its payload, so its length spares most payloads from being measured.
     is_large = len(record) > OFFLOAD_ABOVE_BYTES and size_in_bytes(event.payload_json) > OFFLOAD_ABOVE_BYTES
     return PackedEvent(record_key(event.tenant_id, event.chat_id), record, event.id, is_large)
 
 
 def packed_events(records: list[bytes]) -> list[PackedEvent]:
+    """Turn the records of a spool file back into packed events."""
     return [_packed(EVENTS.decode(record), record) for record in records]
 
 
 class Packer:
+    """Encodes events, and moves their large values to the artifact store if the settings name one."""
+
     def __init__(self, settings: Settings) -> None:
         self._store = ArtifactStore.if_any(settings)
 
     def pack(self, event: Event) -> PackedEvent:
-        """It does no I/O."""
-        item = _packed(event, EVENTS.encode(event))
-        if item.is_large and not self._store and (size := size_in_bytes(event.payload_json)) > MAX_PAYLOAD_BYTES:
-            raise InvalidEventError(
-                f"the payload has {size:,} bytes; above {MAX_PAYLOAD_BYTES:,} it needs an artifact store "
-                "that the readers can reach too: set TURNLOG_ARTIFACT_URL",
-                "too_large",
-            )
-        return item
+        """Encode an event, without any I/O. Raises InvalidEventError if it needs an artifact store and has none."""
+        packed = _packed(event, EVENTS.encode(event))
+        if packed.is_large and not self._store:
+            _check_fits_inline(event)
+        return packed
 
-    def offloaded(self, item: PackedEvent) -> PackedEvent:
-        """Its artifacts are durable when this returns."""
-        if not (item.is_large and self._store):
-            return item
-        return PackedEvent(
-            item.key, EVENTS.encode(self._store.offload(EVENTS.decode(item.record))), item.event_id, False
+    def offloaded(self, packed: PackedEvent) -> PackedEvent:
+        """Return the event with references in place of its large values, which are durable in the store by then.
+
+        A small event is returned as it is, and so is any event if there is no store. Raises StoreUnavailableError if
+        the store is away.
+        """
+        if not (packed.is_large and self._store):
+            return packed
+        event = self._store.offload(EVENTS.decode(packed.record))
+        return PackedEvent(key=packed.key, record=EVENTS.encode(event), event_id=packed.event_id, is_large=False)
+
+
+def _check_fits_inline(event: Event) -> None:
+    size = size_in_bytes(event.payload_json)
+    if size > MAX_PAYLOAD_BYTES:
+        raise InvalidEventError(
+            f"the payload has {size:,} bytes; above {MAX_PAYLOAD_BYTES:,} it needs an artifact store "
+            "that the readers can reach too: set TURNLOG_ARTIFACT_URL",
+            "too_large",
         )

@@ -1,261 +1,193 @@
-"""One queue from `write` to Kafka, first in, first out. Its older part may be in the spool."""
+"""The send queue, in which the writer's and the HTTP server's events wait for Kafka."""
 
-import logging
+import math
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from itertools import islice
+from typing import NamedTuple
 
-from turnlog.producers.delivery.packing import PackedEvent, Packer, packed_events
-from turnlog.producers.delivery.results import DeliveryError, FlushResult
+from turnlog.producers.delivery.packing import PackedEvent
 from turnlog.producers.delivery.sender import Sender
-from turnlog.producers.delivery.spool import Spool
-from turnlog.runtime import Settings
-from turnlog.schemas import Event, TurnlogError
+from turnlog.runtime.workarounds.producer_gil_starvation import YIELD_EVERY_EVENTS, yield_gil
+from turnlog.schemas import TurnlogError
 from turnlog.schemas.limits import MIB
 
 MAX_QUEUED_BYTES = 512 * MIB
-_SPOOL_ABOVE_BYTES = 128 * MIB
+"""`SendQueue.put` refuses events while the queue takes this much memory."""
+
 _CHUNK_BYTES = 8 * MIB
 # What a queued event costs in memory apart from its record.
 _OVERHEAD_BYTES = 250
-_LINGER_S = 0.005
-# confluent-kafka takes the GIL anew for each event that Kafka confirms. Beside a thread that never lets go of it, that
-# would allow 200 events a second, so a thread that writes without a pause makes one.
-_YIELD_EVERY, _YIELD_S = 1024, 0.001
-# Time for at least three retries.
-_SPOOL_AFTER_S = 2
-_SPOOL_EVERY_S = 0.5
-_BACKOFF_S = (0.1, 0.3, 0.8)
-_ADOPT_EVERY_S = 5
-_MAX_REMEMBERED_FAILURES = 100_000
-_IDS_PER_LINE = 100
-
-log = logging.getLogger(__name__)
 
 
-class Delivery:
-    """A thread sends a chunk at a time, and takes it off the queue once Kafka has confirmed all of it."""
+class Waiter(NamedTuple):
+    """A caller who waits to learn what became of the events up to a position in the queue."""
 
-    def __init__(self, settings: Settings, on_error: Callable[[DeliveryError], object] | None) -> None:
-        self._packer, self._sender, self._on_error = Packer(settings), Sender(settings), on_error
-        self.spool = Spool(settings.spool_folder(), settings.spool_max_bytes)
-        self._may_spool = settings.spool_max_bytes > 0
-        # Both are reentrant, so that a signal handler can flush. Only holders of `_front` take events off the queue.
-        self._front = threading.RLock()
+    position: int
+    """This many events had been added to the queue when the wait began."""
+    future: Future[bool]
+    """Its result is True if Kafka has confirmed the events."""
+    deadline: float
+    """The caller's patience ends at this `time.monotonic()`."""
+
+
+class SendQueue:
+    """A first-in, first-out queue of events, with the threads that send them and the futures that wait for them.
+
+    The queue's owner decides how a chunk is sent and what happens if Kafka does not confirm it. It works in one of
+    two ways:
+
+    - With one thread, it can `peek_chunk`, and `take` those events once they are safe. This keeps them in order
+      through any number of retries. `take_waiters` then gives it the futures to end. The writer works this way.
+    - With several threads, each can `take_all`, send what it got, and end the futures that came with it. The HTTP
+      server works this way.
+
+    Any thread may call any method. The lock is reentrant, so that a signal handler can flush a writer whose `put`
+    it has interrupted.
+    """
+
+    def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
-        self._queue: deque[PackedEvent] = deque()
-        self._queued_bytes = 0
-        self._written = self._confirmed = self._reported = self._spooled = self._lost = 0
-        self._failed: deque[DeliveryError] = deque(maxlen=_MAX_REMEMBERED_FAILURES)
-        self._waiters: deque[tuple[int, Future[bool]]] = deque()
-        self._spool_problem: str | None = None
-        self._spool_at = 0.0
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="turnlog-writer", daemon=True)
-        self._thread.start()
+        self.changed = threading.Condition(self._lock)
+        """This guards the queue. The owner holds it to make several calls atomic, and may guard its own state too."""
+        self.added = 0
+        """This many events have ever been added."""
+        self.size_bytes = 0
+        """The waiting events take about this much memory."""
+        self.is_closed = False
+        self._taken = 0
+        self._events: deque[PackedEvent] = deque()
+        self._waiters: deque[Waiter] = deque()
+        self._threads: list[threading.Thread] = []
 
-    def put(self, event: Event) -> None:
-        item = self._packer.pack(event)
-        with self._lock:  # that of `_changed`, which is slower to enter
-            if self._closed.is_set():
+    def __len__(self) -> int:
+        return len(self._events)
+
+    # Adding events, and waiting for them
+
+    def put(self, event: PackedEvent) -> bool:
+        """Add one event and return True, or return False if the queue is full. Raises TurnlogError once closed."""
+        with self._lock:  # the lock of `changed`, which is slower to enter
+            if self.is_closed:
                 raise TurnlogError("the writer is closed")
-            if has_room := self._queued_bytes < MAX_QUEUED_BYTES:
-                self._queue.append(item)
-                self._written += 1
-                self._queued_bytes += len(item.record) + _OVERHEAD_BYTES
-            if (waiting := len(self._queue)) == 1:
-                self._changed.notify_all()
-        if not has_room:
-            reason = f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem}"
-            self._report([item], reason, spooled=False)
-        elif waiting % _YIELD_EVERY == 0:
-            time.sleep(_YIELD_S)
+            if self.size_bytes >= MAX_QUEUED_BYTES:
+                return False
+            self._events.append(event)
+            self.added += 1
+            self.size_bytes += len(event.record) + _OVERHEAD_BYTES
+            waiting = len(self._events)
+            if waiting == 1:
+                self.changed.notify_all()
+        if waiting % YIELD_EVERY_EVENTS == 0:
+            yield_gil()
+        return True
 
-    def counts(self) -> tuple[int, int, int, int]:
-        """Events written, delivered, lost, and in memory only."""
-        return self._written, self._confirmed, self._lost, len(self._queue)
+    def put_all(self, events: Sequence[PackedEvent], deadline: float) -> Future[bool]:
+        """Add events that are to be sent together, however full the queue is, and return the future for them."""
+        size_bytes = _memory_bytes(events)
+        with self.changed:
+            self._events.extend(events)
+            self.added += len(events)
+            self.size_bytes += size_bytes
+            self.changed.notify()  # one thread is enough, since it takes them all
+            return self.add_waiter(deadline)
 
-    def when_safe(self) -> Future[bool]:
-        """Ends when everything written so far is delivered (True), or else spooled or lost (False)."""
+    def add_waiter(self, deadline: float = math.inf) -> Future[bool]:
+        """Return a future for the events added so far. The owner ends it, and nobody can cancel it."""
         future: Future[bool] = Future()
         future.set_running_or_notify_cancel()
-        with self._changed:
-            self._waiters.append((self._written, future))
-        self._end_waits()
+        with self.changed:
+            self._waiters.append(Waiter(self.added, future, deadline))
         return future
 
-    def flush(self, timeout: float | None) -> FlushResult:
-        with self._changed:
-            target = self._written
-            self._changed.notify_all()
-            delivered = self._changed.wait_for(lambda: self._confirmed >= target or self._closed.is_set(), timeout)
-        if not delivered and timeout:
-            self._spill()
-        return self._result(target)
+    # Looking at the oldest events, and taking them
 
-    def close(self, timeout: float | None) -> FlushResult:
-        with self._changed:
-            self._changed.wait_for(lambda: self._confirmed >= self._written, timeout)
-            self._closed.set()
-            self._changed.notify_all()
-        self._thread.join(1)  # it may be stuck in a call to the artifact store
-        with self._front:
-            self._spill()
-            self._report(lost := list(self._queue), f"the writer closed; {self._problem}", spooled=False)
-            self._take(len(lost))
-            self.spool.release()
-        self._end_waits()
-        return self._result(self._written - len(lost))
+    def peek(self, count: int) -> list[PackedEvent]:
+        """Return up to `count` of the oldest events, and leave them in the queue."""
+        with self.changed:
+            return list(islice(self._events, count))
 
-    @property
-    def _problem(self) -> str:
-        return "; ".join(filter(None, (self._sender.problem or "Kafka has not answered", self._spool_problem)))
-
-    def _result(self, target: int) -> FlushResult:
-        with self._changed:
-            spooled = max(0, min(self._spooled, target - self._confirmed))
-            pending = [each.event_id for each in islice(self._queue, max(0, target - self._confirmed - spooled))]
-            failed = [self._failed.popleft() for _ in range(len(self._failed))]
-            if self._closed.is_set():  # so that a flush in another thread does not look successful
-                self._failed.extend(failed)
-            delivered, self._reported = self._confirmed - self._reported, self._confirmed
-        problem = failed[-1].reason if failed else self._problem if spooled or pending else None
-        return FlushResult(delivered, spooled, pending, failed, problem)
-
-    def _run(self) -> None:
-        adopt_at = 0.0
-        while not self._closed.is_set():
-            try:
-                if self._may_spool and time.monotonic() >= adopt_at:
-                    with self._front:
-                        self.spool.adopt()
-                    adopt_at = time.monotonic() + _ADOPT_EVERY_S
-                if not self._send_next():
-                    with self._changed:
-                        self._changed.wait_for(
-                            lambda: self._queue or self.spool.segments or self._closed.is_set(), _ADOPT_EVERY_S
-                        )
-                    time.sleep(_LINGER_S)
-            except Exception:  # this thread is the only way out for the events
-                log.exception("the writer failed to send, and will try again")
-                self._spill()
-                self._closed.wait(_ADOPT_EVERY_S)
-        self._sender.stop()
-
-    def _send_next(self) -> bool:
-        with self._front, self._changed:
-            segment = self.spool.segments[0] if self.spool.segments else None
-            chunk = [] if segment else _first_chunk(self._queue)
-        if segment:
-            chunk = packed_events(segment.read())
-            if segment.own_events and not chunk:  # its ids are gone with it
-                self._failed.append(DeliveryError("", f"{segment.own_events} spooled events cannot be read", False))
-                self._reported += segment.own_events
-        elif not chunk:
-            return False
-        if self._send_until_confirmed(chunk):
-            with self._front:
-                if segment and not self._closed.is_set():
-                    self.spool.remove_first()
-                    self._count_confirmed(segment.own_events, segment.own_events)
-                # A chunk that was spooled meanwhile is sent once more from there.
-                elif not segment and self._queue and self._queue[0] is chunk[0]:
-                    self._count_confirmed(len(self._take(len(chunk))), 0)
-            self._end_waits()
-        return True
-
-    def _send_until_confirmed(self, chunk: list[PackedEvent]) -> bool:
-        self._spool_at, attempt = time.monotonic() + _SPOOL_AFTER_S, 0
-        while not self._sender.send(chunk, self._keep_waiting):
-            if not self._keep_waiting() or self._closed.wait(_BACKOFF_S[min(attempt, len(_BACKOFF_S) - 1)]):
-                return False
-            attempt += 1
-        return True
-
-    def _keep_waiting(self) -> bool:
-        if time.monotonic() >= self._spool_at or self._queued_bytes > _SPOOL_ABOVE_BYTES:
-            self._spill()
-            self._spool_at = time.monotonic() + _SPOOL_EVERY_S
-        return not self._closed.is_set()
-
-    def _spill(self) -> None:
-        """Move everything unconfirmed to the spool. What does not fit stays in memory."""
-        with self._front:
-            left = len(self._queue) if self._may_spool else 0
-            while left > 0:
-                with self._changed:
-                    chunk = _first_chunk(islice(self._queue, left))
-                if not chunk or not self._spool_chunk(chunk):
+    def peek_chunk(self, max_events: int | None = None) -> list[PackedEvent]:
+        """Return as many of the oldest events as suit one send or one spool file, and leave them in the queue."""
+        chunk = []
+        size_bytes = 0
+        with self.changed:
+            for event in islice(self._events, max_events):
+                chunk.append(event)
+                size_bytes += len(event.record)
+                if size_bytes > _CHUNK_BYTES:
                     break
-                left -= len(chunk)
-        self._end_waits()
+        return chunk
 
-    def _spool_chunk(self, chunk: list[PackedEvent]) -> bool:
-        try:
-            self.spool.append([each.record for each in chunk])
-        except OSError as error:
-            if self._spool_problem is None:
-                log.error("error %d: cannot spool (%s); in memory only: %s", DeliveryError.code, error, _ids(chunk))
-            self._spool_problem = f"the spool cannot be written: {error}"
-            return False
-        self._spool_problem = None
-        with self._changed:
-            self._spooled += len(self._take(len(chunk)))
-        self._report(chunk, self._problem, spooled=True)
-        return True
+    def starts_with(self, chunk: Sequence[PackedEvent]) -> bool:
+        """Return whether a chunk from `peek_chunk` is still at the front of the queue."""
+        with self.changed:
+            return bool(self._events) and self._events[0] is chunk[0]
 
-    def _take(self, count: int) -> list[PackedEvent]:
-        with self._changed:
-            taken = [self._queue.popleft() for _ in range(count)]
-            self._queued_bytes -= sum(len(each.record) for each in taken) + count * _OVERHEAD_BYTES
-        return taken
+    def take(self, count: int) -> None:
+        """Remove the `count` oldest events."""
+        with self.changed:
+            taken = [self._events.popleft() for _ in range(count)]
+            self._taken += count
+            self.size_bytes -= _memory_bytes(taken)
 
-    def _count_confirmed(self, count: int, from_spool: int) -> None:
-        with self._changed:
-            self._confirmed += count
-            self._spooled -= from_spool
-            self._changed.notify_all()
+    def take_waiters(self) -> list[Waiter]:
+        """Remove and return the waiters whose events have all been taken, or all waiters if the queue is closed."""
+        waiters = []
+        with self.changed:
+            position = self.added if self.is_closed else self._taken
+            while self._waiters and self._waiters[0].position <= position:
+                waiters.append(self._waiters.popleft())
+        return waiters
 
-    def _end_waits(self) -> None:
-        ended = []
-        with self._changed:
-            safe = self._written if self._closed.is_set() else self._confirmed + self._spooled
-            while self._waiters and self._waiters[0][0] <= safe:
-                ended.append(self._waiters.popleft())
-        for target, future in ended:
-            future.set_result(target <= self._confirmed)
+    def take_all(self) -> tuple[list[PackedEvent], list[Waiter]]:
+        """Empty the queue, and return its events and their waiters, both with the oldest first."""
+        with self.changed:
+            events = list(self._events)
+            self._events.clear()
+            self._taken += len(events)
+            self.size_bytes = 0
+            return events, self.take_waiters()
 
-    def _report(self, events: Sequence[PackedEvent], reason: str, *, spooled: bool) -> None:
-        # Each lost event is named in the log. Of those that are safe, a line's worth is enough.
-        for start in range(0, min(len(events), 1) if spooled else len(events), _IDS_PER_LINE):
-            named = events if spooled else events[start : start + _IDS_PER_LINE]
-            level, fate = (logging.WARNING, "spooled") if spooled else (logging.ERROR, "lost")
-            log.log(level, "error %d: not delivered (%s); %s: %s", DeliveryError.code, reason, fate, _ids(named))
-        for each in events if self._on_error or not spooled else ():
-            error = DeliveryError(each.event_id, reason, spooled)
-            if not spooled:
-                self._failed.append(error)
-                self._lost += 1
-            try:
-                if self._on_error:
-                    self._on_error(error)
-            except Exception:
-                log.exception("the writer's on_error callback raised")
+    # The sending threads
+
+    def start_thread(self, name: str, sender: Sender, send_next: Callable[[], None]) -> None:
+        """Start a thread that calls `send_next` over and over until the queue is closed, and then stops `sender`.
+
+        `send_next` must wait when there is nothing to send, and must not raise.
+        """
+
+        def run() -> None:
+            while not self.is_closed:
+                send_next()
+            sender.stop()
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        self._threads.append(thread)
+        thread.start()
+
+    def wait_until(self, is_ready: Callable[[], bool], timeout_s: float | None = None) -> bool:
+        """Wait until `is_ready` holds or the queue is closed. Returns False if the time ran out first."""
+        with self.changed:
+            return self.changed.wait_for(lambda: is_ready() or self.is_closed, timeout_s)
+
+    def pause(self, duration_s: float) -> None:
+        """Sleep, but wake as soon as the queue is closed."""
+        self.wait_until(lambda: False, duration_s)
+
+    def close(self) -> None:
+        """Make `put` refuse events, and tell the threads to end. Waiting events stay in the queue."""
+        with self.changed:
+            self.is_closed = True
+            self.changed.notify_all()
+
+    def join(self, timeout_s: float) -> None:
+        """Wait up to `timeout_s` for each thread of a closed queue to end."""
+        for thread in self._threads:
+            thread.join(timeout_s)
 
 
-def _first_chunk(events: Iterable[PackedEvent]) -> list[PackedEvent]:
-    chunk, size_bytes = [], 0
-    for each in events:
-        chunk.append(each)
-        if (size_bytes := size_bytes + len(each.record)) > _CHUNK_BYTES:
-            break
-    return chunk
-
-
-def _ids(events: Sequence[PackedEvent]) -> str:
-    more = f" and {len(events) - _IDS_PER_LINE:,} more" if len(events) > _IDS_PER_LINE else ""
-    return ", ".join(repr(each.event_id) for each in events[:_IDS_PER_LINE]) + more
+def _memory_bytes(events: Sequence[PackedEvent]) -> int:
+    return sum(len(event.record) for event in events) + len(events) * _OVERHEAD_BYTES

@@ -7,31 +7,49 @@ from turnlog.schemas import TurnlogError
 
 
 class DeliveryError(TurnlogError):
-    """An event that did not reach Kafka. Unless it is `spooled`, it is lost."""
+    """An event that did not reach Kafka. A writer passes it to `on_error` or lists it in a result, and never raises it.
+
+    `event_id` is the id that `write` returned, and `reason` is the cause. If `spooled` is true, the event is safe on
+    local disk and will be sent when Kafka is back; otherwise it is lost. `code` is always 4001.
+
+    If one of the writer's own spool files is damaged or deleted, a single error with an empty `event_id` stands for
+    all its events in `FlushResult.failed`.
+    """
 
     code: ClassVar[int] = 4001
 
     def __init__(self, event_id: str, reason: str, spooled: bool) -> None:
         super().__init__(event_id, reason, spooled)
-        self.event_id, self.reason, self.spooled = event_id, reason, spooled
+        self.event_id = event_id
+        self.reason = reason
+        self.spooled = spooled
 
     def __str__(self) -> str:
-        return f"error {self.code}: event {self.event_id} is {'spooled' if self.spooled else 'lost'}: {self.reason}"
+        fate = "spooled" if self.spooled else "lost"
+        return f"error {self.code}: event {self.event_id} is {fate}: {self.reason}"
 
 
 @dataclass(frozen=True)
 class FlushResult:
-    """True if Kafka has every event. Events go in order: the delivered ones, then the spooled, then the pending."""
+    """What `flush` and `close` return. It is true if Kafka has every event that was written before the call.
+
+        result = writer.flush()
+        assert result, result.problem
+
+    Events are sent in order, so the oldest are `delivered`, the next are `spooled`, and the newest are `pending`.
+    The `failed` ones are lost. Delivered and spooled events outlive the process, and pending ones do not.
+    """
 
     delivered: int = 0
-    """Since the last flush."""
+    """Kafka has confirmed this many events since the last flush."""
     spooled: int = 0
-    """Safe on this machine's disk, to be sent when Kafka is back."""
+    """This many events are safe on this machine's disk, and will be sent when Kafka is back."""
     pending: list[str] = field(default_factory=list, repr=False)
-    """The ids that are in memory only. The writer keeps trying."""
+    """The events with these ids are in memory only. The writer keeps trying to send them."""
     failed: list[DeliveryError] = field(default_factory=list, repr=False)
-    """Lost since the last flush."""
+    """These events have been lost since the last flush. Only the latest 100,000 are listed."""
     problem: str | None = None
+    """This is the reason why events were not delivered, or None if all were."""
 
     def __bool__(self) -> bool:
         return not (self.spooled or self.pending or self.failed)

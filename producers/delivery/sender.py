@@ -1,6 +1,5 @@
 """Handing a chunk of events to Kafka."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ from turnlog.producers.delivery.packing import PackedEvent, Packer
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.artifacts import StoreUnavailableError
 from turnlog.runtime.kafka.registry import RegistryUnavailableError, framing_of
+from turnlog.runtime.workarounds.producer_id_delay import hasten_producer_id
 
 _RETRIES = {
     "retry.backoff.ms": 100,
@@ -17,31 +17,40 @@ _RETRIES = {
     "reconnect.backoff.ms": 100,
     "reconnect.backoff.max.ms": 800,
 }
+# While it waits for Kafka, `send` asks this often whether to go on.
+_POLL_S = 0.1
+_UNKNOWN_TOPIC_CODES = (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
 
 
 class Sender:
+    """A Kafka producer that sends one chunk at a time to the events topic. Only one thread may send with it."""
+
     def __init__(self, settings: Settings) -> None:
         self.problem: str | None = None
-        """The latest reason why a chunk has not got through."""
+        """This is the latest reason why a chunk has not got through. A confirmed chunk clears it."""
         self._settings = settings.override(kafka=_RETRIES | dict(settings.kafka))
-        self._packer, self._framing = Packer(settings), framing_of(settings)
+        self._packer = Packer(settings)
+        self._framing = framing_of(settings)
         self._refused = False
-        self._producer, self._is_new = self._new_producer(), True
+        self._producer = self._new_producer()
+        self._is_producer_new = True
 
     def send(self, chunk: Sequence[PackedEvent], keep_waiting: Callable[[], bool]) -> bool:
-        """True once Kafka has confirmed all of it. Otherwise all of it must be sent again."""
+        """Offload the chunk's large values, send its events in order, and wait for Kafka while `keep_waiting` agrees.
+
+        Returns True once Kafka has confirmed the whole chunk. After False, any part of it may have arrived, and the
+        whole must be sent again. If `keep_waiting` ended the wait, the producer keeps trying until `stop` or
+        `start_afresh`.
+        """
         try:
-            records = [(self._packer.offloaded(each) if each.is_large else each).record for each in chunk]
-            records = [self._framing.framed(self._settings.events_topic, record) for record in records]
+            records = self._records_of(chunk)
         except (StoreUnavailableError, RegistryUnavailableError) as error:
             self.problem = str(error)
             return False
-        topic, produce, self._refused = self._settings.events_topic, self._producer.produce, False
+        self._refused = False
         try:
-            for each, record in zip(chunk, records, strict=True):
-                produce(topic, record, each.key)
-            self._hurry()
-            while self._producer.flush(0.1) and not self._refused:
+            self._produce(chunk, records)
+            while self._producer.flush(_POLL_S) > 0 and not self._refused:
                 if not keep_waiting():
                     return False
         except KafkaException as error:
@@ -52,25 +61,32 @@ class Sender:
         self.problem = None
         return True
 
-    def _hurry(self) -> None:
-        """A new producer waits half a second for its id, unless metadata arrives on a connection that is open."""
-        if self._is_new:
-            self._is_new = False
-            with suppress(KafkaException):
-                for _ in range(2):
-                    self._producer.list_topics(self._settings.events_topic, 0.2)
-                    time.sleep(0.01)
-
     def start_afresh(self) -> None:
-        """Give up what Kafka has not confirmed."""
+        """Give up the records that Kafka has not confirmed, and go on with a new producer."""
         self.stop()
-        self._producer, self._is_new = self._new_producer(), True
+        self._producer = self._new_producer()
+        self._is_producer_new = True
 
     def stop(self) -> None:
-        self._refused = True  # the purge is no news
+        """Give up the records that Kafka has not confirmed. Those already on their way may still arrive."""
+        self._refused = True  # so that the purge's own errors do not replace `problem`
         with suppress(KafkaException):
             self._producer.purge()
             self._producer.poll(0)
+
+    def _records_of(self, chunk: Sequence[PackedEvent]) -> list[bytes]:
+        topic = self._settings.events_topic
+        offloaded = [self._packer.offloaded(event) if event.is_large else event for event in chunk]
+        return [self._framing.framed(topic, event.record) for event in offloaded]
+
+    def _produce(self, chunk: Sequence[PackedEvent], records: list[bytes]) -> None:
+        topic = self._settings.events_topic
+        produce = self._producer.produce
+        for event, record in zip(chunk, records, strict=True):
+            produce(topic, record, event.key)
+        if self._is_producer_new:
+            self._is_producer_new = False
+            hasten_producer_id(self._producer, topic)
 
     def _new_producer(self) -> Producer:
         return kafka.producer(
@@ -86,9 +102,9 @@ class Sender:
         )
 
     def _on_refusal(self, error: KafkaError, message: Message | None = None) -> None:
-        if not self._refused:
-            unknown = error.code() in (KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_TOPIC)
-            self.problem = error.str() + ("; run `turnlog migrate`" if unknown else "")
+        if not self._refused:  # the first refusal is the cause of the others
+            remedy = "; run `turnlog migrate`" if error.code() in _UNKNOWN_TOPIC_CODES else ""
+            self.problem = error.str() + remedy
         self._refused = True
 
     def _on_problem(self, error: KafkaError) -> None:

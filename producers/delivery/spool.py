@@ -24,70 +24,92 @@ log = logging.getLogger(__name__)
 
 
 class Segment(NamedTuple):
-    """A gzipped MessagePack array of event records."""
+    """One file of the spool, which holds a gzipped MessagePack array of event records."""
 
     file: Path
     own_events: int
-    """0 if another writer left it."""
+    """This writer put this many events in the file. It is 0 if another writer left the file."""
 
     def read(self) -> list[bytes]:
+        """Return the file's records. A missing or damaged file is logged and gives none; a damaged one is set aside."""
         try:
             return msgspec.msgpack.decode(gzip.decompress(self.file.read_bytes()), type=list[bytes])
         except FileNotFoundError:
             log.error("the spool file %s was deleted before its events were sent", self.file)
             return []
         except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError) as error:
-            kept = self.file.rename(self.file.parents[1] / f"{self.file.parent.name}-{self.file.name}.damaged")
+            folder = self.file.parent
+            kept = self.file.rename(folder.parent / f"{folder.name}-{self.file.name}.damaged")
             log.error("a spool file is damaged (%s), so its events cannot be sent; it is kept as %s", error, kept)
             return []
 
 
 class Spool:
-    """Not thread-safe."""
+    """The segments that one writer has written or taken over. It is not thread-safe.
+
+    `max_bytes` limits all the segments under `root` together, whichever writers they belong to.
+    """
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.segments: deque[Segment] = deque()
-        """In the order in which they must be sent."""
-        self._root, self._max_bytes = root, max_bytes
+        """The segments are in the order in which they must be sent."""
+        self._root = root
+        self._max_bytes = max_bytes
+        # Each folder is locked for as long as its file descriptor here stays open.
         self._locks: dict[Path, int] = {}
         self._own_folder: Path | None = None
-        self._written = 0
+        self._segments_written = 0
 
     def adopt(self) -> None:
-        """Take over what writers that have ended left behind."""
+        """Take over the segments that ended writers left behind, and put them after those already held."""
         with suppress(OSError):
             for folder in _numbered(self._root):
                 if folder not in self._locks and self._lock(folder):
-                    self.segments.extend(Segment(file, 0) for file in sorted(folder.glob(f"[0-9]*{_SUFFIX}")))
+                    files = sorted(folder.glob(f"[0-9]*{_SUFFIX}"))
+                    self.segments.extend(Segment(file, own_events=0) for file in files)
                     self._release_if_empty(folder)
 
     def append(self, records: list[bytes]) -> None:
-        """Durably. Raises OSError if the disk or the spool is full."""
+        """Write the records durably as a new segment. Raises OSError if the spool is full or cannot be written."""
         data = gzip.compress(msgspec.msgpack.encode(records), compresslevel=1)
         if size_bytes(self._root) + len(data) > self._max_bytes:
             raise OSError(f"the spool in {self._root} is at its limit of {self._max_bytes:,} bytes")
         while self._own_folder is None:
-            make_private_folder(self._root)
-            last = max((int(folder.name) for folder in _numbered(self._root)), default=0)
-            folder = self._root / f"{last + 1:012}"
-            with suppress(FileExistsError):
-                make_private_folder(folder, exist_ok=False)
-                self._own_folder = folder if self._lock(folder) else None
-        self._written += 1
-        write_durably(file := self._own_folder / f"{self._written:012}{_SUFFIX}", data)
-        self.segments.append(Segment(file, len(records)))
+            self._own_folder = self._claim_new_folder()
+        self._segments_written += 1
+        file = self._own_folder / f"{self._segments_written:012}{_SUFFIX}"
+        write_durably(file, data)
+        self.segments.append(Segment(file, own_events=len(records)))
+
+    def first(self) -> Segment | None:
+        """Return the segment that must be sent next, or None if there is none."""
+        return self.segments[0] if self.segments else None
 
     def remove_first(self) -> None:
+        """Delete the first segment, whose events Kafka has confirmed, and its folder if that leaves it empty."""
         file = self.segments.popleft().file
         with suppress(OSError):  # a file that stays is sent again, which is harmless
             file.unlink()
-        if not self.segments or self.segments[0].file.parent != file.parent:
+        following = self.first()
+        if following is None or following.file.parent != file.parent:
             self._release_if_empty(file.parent)
 
     def release(self) -> None:
-        """In a forked child this leaves the parent's locks in place."""
+        """Unlock every folder, so that other writers can take it over. In a forked child, the parent's locks stay."""
         while self._locks:
-            os.close(self._locks.popitem()[1])
+            _folder, descriptor = self._locks.popitem()
+            os.close(descriptor)
+
+    def _claim_new_folder(self) -> Path | None:
+        """Make and lock the folder with the next number. Returns None if another writer got to it first."""
+        make_private_folder(self._root)
+        last = max((int(folder.name) for folder in _numbered(self._root)), default=0)
+        folder = self._root / f"{last + 1:012}"
+        try:
+            make_private_folder(folder, exist_ok=False)
+        except FileExistsError:
+            return None
+        return folder if self._lock(folder) else None
 
     def _lock(self, folder: Path) -> bool:
         try:
@@ -106,7 +128,7 @@ class Spool:
         if any(segment.file.parent == folder for segment in self.segments):
             return
         with suppress(OSError):
-            for draft in folder.glob(".*"):  # of a write that was killed
+            for draft in folder.glob(".*"):  # a write that was killed leaves one
                 draft.unlink()
             folder.rmdir()
         os.close(self._locks.pop(folder))
@@ -119,8 +141,11 @@ def _numbered(root: Path) -> list[Path]:
 
 
 def size_bytes(root: Path) -> int:
+    """Return the size of all writers' segments under `root`."""
+    if not root.is_dir():
+        return 0
     total = 0
-    for folder in _numbered(root) if root.is_dir() else ():
+    for folder in _numbered(root):
         with suppress(FileNotFoundError):  # another writer is draining it
             total += sum(file.stat().st_size for file in folder.iterdir())
     return total

@@ -8,20 +8,29 @@ import signal
 import threading
 from typing import Protocol
 
-# Within the ten seconds that container runtimes allow after SIGTERM.
+# This is within the ten seconds that container runtimes allow after SIGTERM.
 _PATIENCE_S = 5
 
 
 class Guarded(Protocol):
-    def flush(self, timeout: float | None) -> object: ...
-    def close(self, timeout: float | None) -> object: ...
-    def forget_parent(self) -> None: ...
+    """What this module needs of a writer."""
+
+    def flush(self, timeout: float | None) -> object:
+        """Deliver or spool the queued events. The handler of SIGTERM calls this, so it may interrupt a write."""
+
+    def close(self, timeout: float | None) -> object:
+        """Deliver or spool the queued events, and leave `open_writers`. This is called as the process exits."""
+
+    def forget_parent(self) -> None:
+        """Drop what belongs to the parent process. This is called in the child after a fork."""
 
 
 open_writers: set[Guarded] = set()
+"""These writers are guarded. Each removes itself once it has closed."""
 
 
 def guard(writer: Guarded) -> None:
+    """See that a writer is closed at exit, flushed on SIGTERM, and reset in a forked child."""
     open_writers.add(writer)
     if multiprocessing.parent_process():  # which ends its children without running `atexit`
         multiprocessing.util.Finalize(None, _close_all, exitpriority=0)
@@ -29,8 +38,10 @@ def guard(writer: Guarded) -> None:
 
 
 def _guard_against_sigterm() -> None:
-    """An application's own handler is left alone: it ends the process in a way that runs `atexit`."""
-    if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    if threading.current_thread() is not threading.main_thread():
+        return  # Python lets no other thread set a handler
+    # An application's own handler is left alone: it ends the process in a way that runs `atexit`.
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _flush_and_terminate)
 
 

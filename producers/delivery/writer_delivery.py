@@ -1,0 +1,258 @@
+"""How a writer's events reach Kafka: through a send queue, and through the spool while Kafka does not answer."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import chain, repeat
+from typing import NamedTuple
+
+from turnlog.producers.delivery.failures import FailureReporter
+from turnlog.producers.delivery.packing import PackedEvent, Packer, packed_events
+from turnlog.producers.delivery.queue import MAX_QUEUED_BYTES, SendQueue
+from turnlog.producers.delivery.results import DeliveryError, FlushResult
+from turnlog.producers.delivery.sender import Sender
+from turnlog.producers.delivery.spool import Segment, Spool
+from turnlog.runtime import Settings
+from turnlog.schemas import Event
+from turnlog.schemas.limits import MIB
+
+# After a pause, the thread lets this much of a burst of writes gather into one chunk.
+_LINGER_S = 0.005
+_FIRST_BACKOFFS_S = (0.1, 0.3)
+_MAX_BACKOFF_S = 0.8
+# This is time for at least three retries.
+_SPOOL_AFTER_S = 2
+_SPOOL_EVERY_S = 0.5
+_SPOOL_ABOVE_BYTES = 128 * MIB
+_ADOPT_EVERY_S = 5
+_PAUSE_AFTER_ERROR_S = 5
+# The thread may be stuck in a call to the artifact store, so `close` waits no longer for it.
+_JOIN_TIMEOUT_S = 1
+
+log = logging.getLogger(__name__)
+
+
+class Counts(NamedTuple):
+    """The numbers of events that a writer reports as metrics. The queued ones are in memory only."""
+
+    written: int = 0
+    delivered: int = 0
+    lost: int = 0
+    queued: int = 0
+
+
+class Delivery:
+    """Sends a writer's events to Kafka in order, and moves them to the spool while Kafka does not answer.
+
+    The events always form three runs, from oldest to newest: those that Kafka has confirmed, those in the spool, and
+    those in the queue. One thread sends the oldest unconfirmed chunk, and removes it only once Kafka has confirmed
+    all of it. So whatever is sent again is either a duplicate or the next in order.
+    """
+
+    def __init__(self, settings: Settings, on_error: Callable[[DeliveryError], object] | None) -> None:
+        self._packer = Packer(settings)
+        self._sender = Sender(settings)
+        self._failures = FailureReporter(on_error)
+        self._queue = SendQueue()
+        self.spool = Spool(settings.spool_folder(), settings.spool_max_bytes)
+        self._may_spool = settings.spool_max_bytes > 0
+        self._spool_problem: str | None = None
+        # Only its holder changes the spool or takes events from the queue, so that disk I/O does not block `put`.
+        # It is acquired before `_queue.changed`, and is reentrant so that a signal handler can flush.
+        self._front_lock = threading.RLock()
+        # These count this writer's own events, not adopted ones. `_queue.changed` guards them.
+        self._confirmed = 0
+        self._spooled = 0
+        self._confirmed_at_last_flush = 0
+        # These are times by `time.monotonic()`, which only the sending thread uses.
+        self._adopt_at = 0.0
+        self._spool_at = 0.0
+        self._queue.start_thread("turnlog-writer", self._sender, self._send_next)
+
+    # What the application's threads call
+
+    def put(self, event: Event) -> None:
+        """Queue an event, or report it as lost if the queue is full.
+
+        Raises InvalidEventError if its payload is too large, and TurnlogError after `close`.
+        """
+        packed = self._packer.pack(event)
+        if not self._queue.put(packed):
+            reason = f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem()}"
+            self._failures.report_lost([packed], reason)
+
+    def counts(self) -> Counts:
+        """Return how many events have been written, delivered and lost, and how many are queued."""
+        return Counts(
+            written=self._queue.added, delivered=self._confirmed, lost=self._failures.lost, queued=len(self._queue)
+        )
+
+    def when_safe(self) -> Future[bool]:
+        """Return a future for everything written so far: True once it is delivered, False once spooled or lost."""
+        future = self._queue.add_waiter()
+        self._end_waits()
+        return future
+
+    def flush(self, timeout: float | None) -> FlushResult:
+        """Wait for Kafka to confirm everything written so far. If a timeout above 0 runs out, spool the rest."""
+        with self._queue.changed:
+            written = self._queue.added
+            self._queue.changed.notify_all()
+            is_in_time = self._queue.wait_until(lambda: self._confirmed >= written, timeout)
+        if timeout and not is_in_time:
+            self._spool_queue()
+        return self._result(written)
+
+    def close(self, timeout: float | None) -> FlushResult:
+        """Wait for Kafka, stop the thread, spool what is left, and report as lost what cannot be spooled."""
+        with self._queue.changed:
+            self._queue.changed.wait_for(lambda: self._confirmed >= self._queue.added, timeout)
+            self._queue.close()
+        self._queue.join(_JOIN_TIMEOUT_S)
+        with self._front_lock:
+            self._spool_queue()
+            lost = self._queue.peek(len(self._queue))
+            self._failures.report_lost(lost, f"the writer closed; {self._problem()}")
+            self._queue.take(len(lost))
+            self.spool.release()
+        self._end_waits()
+        return self._result(self._queue.added - len(lost))
+
+    # The sending thread
+
+    def _send_next(self) -> None:
+        try:
+            self._adopt_if_due()
+            with self._front_lock:
+                segment = self.spool.first()
+                chunk = [] if segment else self._queue.peek_chunk()
+            if segment:
+                self._send_from_spool(segment)
+            elif chunk:
+                self._send_from_queue(chunk)
+            else:
+                self._queue.wait_until(self._has_work, _ADOPT_EVERY_S)
+                time.sleep(_LINGER_S)
+        except Exception:  # this thread is the only way out for the events
+            log.exception("the writer failed to send, and will try again")
+            self._spool_queue()
+            self._queue.pause(_PAUSE_AFTER_ERROR_S)
+
+    def _has_work(self) -> bool:
+        return len(self._queue) > 0 or len(self.spool.segments) > 0
+
+    def _adopt_if_due(self) -> None:
+        if self._may_spool and time.monotonic() >= self._adopt_at:
+            with self._front_lock:
+                self.spool.adopt()
+            self._adopt_at = time.monotonic() + _ADOPT_EVERY_S
+
+    def _send_from_spool(self, segment: Segment) -> None:
+        chunk = packed_events(segment.read())
+        if segment.own_events and not chunk:
+            self._failures.remember_unreadable(segment.own_events)
+            # They are counted as confirmed below, so that no flush waits for them, but none may call them delivered.
+            self._confirmed_at_last_flush += segment.own_events
+        if not self._send_until_confirmed(chunk):
+            return
+        with self._front_lock:
+            if not self._queue.is_closed:  # `close` hands the spool on to other writers
+                self.spool.remove_first()
+                with self._queue.changed:
+                    self._spooled -= segment.own_events
+                    self._confirmed += segment.own_events
+                    self._queue.changed.notify_all()
+        self._end_waits()
+
+    def _send_from_queue(self, chunk: list[PackedEvent]) -> None:
+        if not self._send_until_confirmed(chunk):
+            return
+        with self._front_lock, self._queue.changed:
+            if self._queue.starts_with(chunk):  # if it was spooled meanwhile, it is sent once more from there
+                self._queue.take(len(chunk))
+                self._confirmed += len(chunk)
+                self._queue.changed.notify_all()
+        self._end_waits()
+
+    def _send_until_confirmed(self, chunk: list[PackedEvent]) -> bool:
+        """Return True once Kafka has confirmed the chunk, or False if the writer closes first."""
+        self._spool_at = time.monotonic() + _SPOOL_AFTER_S
+        backoffs_s = chain(_FIRST_BACKOFFS_S, repeat(_MAX_BACKOFF_S))
+        while not self._sender.send(chunk, self._keep_waiting):
+            self._spool_if_due()
+            self._queue.pause(next(backoffs_s))
+            if self._queue.is_closed:
+                return False
+        return True
+
+    def _keep_waiting(self) -> bool:
+        self._spool_if_due()
+        return not self._queue.is_closed
+
+    # Spooling, on any thread
+
+    def _spool_if_due(self) -> None:
+        if time.monotonic() >= self._spool_at or self._queue.size_bytes > _SPOOL_ABOVE_BYTES:
+            self._spool_queue()
+            self._spool_at = time.monotonic() + _SPOOL_EVERY_S
+
+    def _spool_queue(self) -> None:
+        """Move the queued events to the spool. What does not fit stays in the queue."""
+        with self._front_lock:
+            # Events that are written meanwhile are left for next time, or this might never end.
+            left = len(self._queue) if self._may_spool else 0
+            while left > 0:
+                chunk = self._queue.peek_chunk(max_events=left)
+                if not chunk or not self._spool_chunk(chunk):
+                    break
+                left -= len(chunk)
+        self._end_waits()
+
+    def _spool_chunk(self, chunk: list[PackedEvent]) -> bool:
+        try:
+            self.spool.append([event.record for event in chunk])
+        except OSError as error:
+            if self._spool_problem is None:
+                self._failures.log_spool_error(chunk, error)
+            self._spool_problem = f"the spool cannot be written: {error}"
+            return False
+        self._spool_problem = None
+        with self._queue.changed:
+            self._queue.take(len(chunk))
+            self._spooled += len(chunk)
+        self._failures.report_spooled(chunk, self._problem())
+        return True
+
+    # Telling the application, on any thread
+
+    def _end_waits(self) -> None:
+        """End the futures whose events have left the queue. Their callbacks run here, outside the queue's lock."""
+        for waiter in self._queue.take_waiters():
+            waiter.future.set_result(waiter.position <= self._confirmed)
+
+    def _result(self, written: int) -> FlushResult:
+        """Say where the first `written` events are, and what was delivered and lost since the last result."""
+        with self._queue.changed:
+            unconfirmed = max(0, written - self._confirmed)
+            spooled = min(self._spooled, unconfirmed)
+            pending = [event.event_id for event in self._queue.peek(unconfirmed - spooled)]
+            # A closed writer keeps its failures, so that a flush in another thread does not look successful.
+            failed = self._failures.recent(forget=not self._queue.is_closed)
+            delivered = self._confirmed - self._confirmed_at_last_flush
+            self._confirmed_at_last_flush = self._confirmed
+        if failed:
+            problem = failed[-1].reason
+        elif spooled or pending:
+            problem = self._problem()
+        else:
+            problem = None
+        return FlushResult(delivered=delivered, spooled=spooled, pending=pending, failed=failed, problem=problem)
+
+    def _problem(self) -> str:
+        kafka_problem = self._sender.problem or "Kafka has not answered"
+        spool_problem = self._spool_problem
+        if spool_problem:
+            return f"{kafka_problem}; {spool_problem}"
+        return kafka_problem
