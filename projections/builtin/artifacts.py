@@ -9,8 +9,16 @@ _s3_key = id_in("s3_key")
 
 
 def _initial() -> State:
-    fields = ("asset", "offloadedAt", "consumedAt", "bySurface", "byToolCallId")
-    return {"s3Key": None, "mimeType": None, "consumed": False, **dict.fromkeys(fields)}
+    return {
+        "s3Key": None,
+        "mimeType": None,
+        "consumed": False,
+        "asset": None,
+        "offloadedAt": None,
+        "consumedAt": None,
+        "bySurface": None,
+        "byToolCallId": None,
+    }
 
 
 def _reduce(state: State, row: Row) -> State:
@@ -33,4 +41,15 @@ def _offloaded(states: dict[str, State]) -> list[State]:
     return [state for state in states.values() if state["asset"] is not None]
 
 
-artifacts = Projection("artifacts", _initial, _reduce, ("asset.offloaded", "asset.consumed"), _s3_key, _offloaded)
+artifacts = Projection(
+    name="artifacts",
+    initial=_initial,
+    reduce=_reduce,
+    types=("asset.offloaded", "asset.consumed"),
+    key=_s3_key,
+    finalize=_offloaded,
+)
+"""Lists a chat's offloaded assets, each with a mime type and its first use, by joining rows on `s3_key`.
+
+An asset that was consumed but never offloaded is left out of the result.
+"""

@@ -1,4 +1,4 @@
-"""The projections that are always live."""
+"""The list of the built-in projections."""
 
 from turnlog.projections.builtin.artifacts import artifacts
 from turnlog.projections.builtin.chat import config, summary, user_cards
@@ -19,3 +19,4 @@ BUILT_IN = (
     run_state,
     summary,
 )
+"""Every built-in projection. The projector always keeps these live."""

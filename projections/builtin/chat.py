@@ -6,15 +6,21 @@ from turnlog.schemas import Row
 from turnlog.schemas.records.removal import TOMBSTONES
 from turnlog.schemas.run_events import STATUS_AFTER
 
-config = Projection(
-    "config", dict, lambda state, row: state | mapping(row.payload.get("config")), ("session.created", "config.updated")
-)
+
+def _merge_config(state: State, row: Row) -> State:
+    return state | mapping(row.payload.get("config"))
+
+
+config = Projection(name="config", initial=dict, reduce=_merge_config, types=("session.created", "config.updated"))
+"""Gives a chat's configuration as one dict: each row's `config` is laid over the last, key by key."""
 
 _card_id = id_in("cardId")
 
 
 def _first_card(state: State | None, row: Row) -> State:
-    return state or {
+    if state:
+        return state
+    return {
         "cardId": _card_id(row),
         "card": row.payload,
         "createdBy": row.actor_id,
@@ -22,7 +28,15 @@ def _first_card(state: State | None, row: Row) -> State:
     }
 
 
-user_cards = Projection("user-cards", lambda: None, _first_card, ("canvas.user_created",), _card_id, as_list)
+user_cards = Projection(
+    name="user-cards",
+    initial=lambda: None,
+    reduce=_first_card,
+    types=("canvas.user_created",),
+    key=_card_id,
+    finalize=as_list,
+)
+"""Lists the cards that users have put on the canvas, by `cardId`. Only the first row of each card counts."""
 
 # Bounds that keep a summary the same size in a chat of any length.
 _MAX_TYPES = 200
@@ -46,32 +60,49 @@ def _summarise(state: State, row: Row) -> State:
     state["lastAt"] = row.created_at
     state["firstAt"] = state["firstAt"] or state["lastAt"]
     state["events"] += 1
-    state["errors"] += row.severity == "error"
+    if row.severity == "error":
+        state["errors"] += 1
+
+    event_type = row.event_type
     counts = state["byType"]
-    counted_as = row.event_type if row.event_type in counts or len(counts) < _MAX_TYPES else "(other)"
-    counts[counted_as] = counts.get(counted_as, 0) + 1
-    if row.event_type in TOMBSTONES or state["status"] == "expired":
-        state["status"] = row.event_type.removeprefix("turnlog.") if row.event_type in TOMBSTONES else "active"
-    if row.event_type.startswith("interrupt."):
+    if event_type in counts or len(counts) < _MAX_TYPES:
+        counts[event_type] = counts.get(event_type, 0) + 1
+    else:
+        counts["(other)"] = counts.get("(other)", 0) + 1
+
+    if event_type in TOMBSTONES:
+        state["status"] = event_type.removeprefix("turnlog.")
+    elif state["status"] == "expired":  # an expired chat stays open, and this row revives it
+        state["status"] = "active"
+
+    if event_type.startswith("interrupt."):
         _note_interrupt(state, row)
-    elif status := STATUS_AFTER.get(row.event_type):
-        state["status"] = "active" if status == "running" else status
+    elif run_status := STATUS_AFTER.get(event_type):
+        state["status"] = "active" if run_status == "running" else run_status
     return state
 
 
 def _note_interrupt(state: State, row: Row) -> None:
-    """`interrupts` has the pending ones as true, and the latest settled ones as false."""
+    """Keep `interrupts`, which has the pending ones as true and the latest settled ones as false."""
     is_pending = state["interrupts"]
-    if not (interrupt_id := _interrupt_id(row)):
+    interrupt_id = _interrupt_id(row)
+    if not interrupt_id:
         return
     if row.event_type == "interrupt.requested":
         is_pending.setdefault(interrupt_id, True)
     elif row.event_type in ("interrupt.resolved", "interrupt.timeout"):
         is_pending[interrupt_id] = False
     if len(is_pending) > _MAX_INTERRUPTS:
-        del is_pending[min(is_pending, key=is_pending.get)]
+        # False sorts first, so this is the oldest settled one, or the oldest of all if none is settled.
+        oldest = min(is_pending, key=is_pending.get)
+        del is_pending[oldest]
     if state["status"] in ("active", "waiting"):
         state["status"] = "waiting" if any(is_pending.values()) else "active"
 
 
-summary = Projection("summary", _empty_summary, _summarise)
+summary = Projection(name="summary", initial=_empty_summary, reduce=_summarise)
+"""Gives a chat's first and last time, its counts of events, errors and types, and its status.
+
+The status is `active`, `waiting` (for an approval), `completed` or `failed`; after a tombstone it is `erased` or
+`expired`. Types beyond the first 200 are counted together as `(other)`.
+"""

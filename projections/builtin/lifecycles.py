@@ -12,12 +12,14 @@ from turnlog.schemas import Row
 from turnlog.schemas.vocabulary import domain_and_kind
 
 PENDING = "pending"
+"""The status of a thing that has not ended."""
 _MAX_TREE_DEPTH = 40
 
 
-def _initial(id_field: str, *fields: str) -> Callable[[], State]:
-    common = ("turnId", "sequenceNumber", "startedAt", "endedAt")
-    return lambda: {id_field: None, "status": PENDING, **dict.fromkeys((*fields, *common))}
+def _initial(id_field: str, own_fields: tuple[str, ...]) -> Callable[[], State]:
+    common_fields = ("turnId", "sequenceNumber", "startedAt", "endedAt")
+    blank = {id_field: None, "status": PENDING, **dict.fromkeys(own_fields), **dict.fromkeys(common_fields)}
+    return blank.copy
 
 
 def _start(state: State, row: Row, **fields: Any) -> None:
@@ -35,27 +37,38 @@ def _outcome(row: Row) -> State:
 
 
 def _last_word(row: Row) -> str:
-    return row.event_type.rpartition(".")[2]
+    _, _, word = row.event_type.rpartition(".")
+    return word
 
 
 def _lifecycle(
+    *,
     name: str,
     key: Callable[[Row], str | None],
+    id_field: str,
     fields: tuple[str, ...],
     types: tuple[str, ...],
     apply: Callable[[State, Row], None],
     finalize: Callable[[dict[str, State]], Any] = as_list,
     version: int = 1,
 ) -> Projection:
-    """The first of the fields holds the key."""
+    """Make a projection whose state has its key in `id_field`, and `fields` for `apply` to fill."""
 
     def reduce(state: State, row: Row) -> State:
-        state[fields[0]] = state[fields[0]] or key(row)
+        state[id_field] = state[id_field] or key(row)
         note_origin(state, row)
         apply(state, row)
         return state
 
-    return Projection(name, _initial(*fields), reduce, types, key, finalize, version)
+    return Projection(
+        name=name,
+        initial=_initial(id_field, fields),
+        reduce=reduce,
+        types=types,
+        key=key,
+        finalize=finalize,
+        version=version,
+    )
 
 
 def _apply_to_interrupt(state: State, row: Row) -> None:
@@ -67,12 +80,14 @@ def _apply_to_interrupt(state: State, row: Row) -> None:
 
 
 interrupts = _lifecycle(
-    "interrupts",
-    id_in("interruptId"),
-    ("interruptId", "decision", "request", "resolution", "resolvedBy", "toolCallId"),
-    ("interrupt.requested", "interrupt.resolved", "interrupt.timeout"),
-    _apply_to_interrupt,
+    name="interrupts",
+    key=id_in("interruptId"),
+    id_field="interruptId",
+    fields=("decision", "request", "resolution", "resolvedBy", "toolCallId"),
+    types=("interrupt.requested", "interrupt.resolved", "interrupt.timeout"),
+    apply=_apply_to_interrupt,
 )
+"""Lists a chat's requests for a decision, by `interruptId`. Each is `pending`, `resolved` or `timeout`."""
 
 
 def _retry(state: State) -> None:
@@ -93,23 +108,32 @@ def _apply_to_tool_call(state: State, row: Row) -> None:
             _start(state, row, args=row.payload.get("args"))
         case "retried":
             _retry(state)
-        case ending:
-            _end(state, row, "failed" if ending == "failed" else "completed", **_outcome(row))
+        case "failed":
+            _end(state, row, "failed", **_outcome(row))
+        case _:
+            _end(state, row, "completed", **_outcome(row))
 
 
 tool_calls = _lifecycle(
-    "tool-calls",
-    id_in("toolCallId", "callId", column="tool_call_id"),
-    ("toolCallId", "toolName", "args", "result", "error", "durationMs", "retries", "subagentId"),
-    (
+    name="tool-calls",
+    key=id_in("toolCallId", "callId", column="tool_call_id"),
+    id_field="toolCallId",
+    fields=("toolName", "args", "result", "error", "durationMs", "retries", "subagentId"),
+    types=(
         "tool.started",
         "tool.completed",
         "tool.failed",
         "tool.retried",
-        *(f"harness.tool_call.{word}" for word in ("started", "succeeded", "failed")),
+        "harness.tool_call.started",
+        "harness.tool_call.succeeded",
+        "harness.tool_call.failed",
     ),
-    _apply_to_tool_call,
+    apply=_apply_to_tool_call,
 )
+"""Lists a chat's tool calls, by the row's `tool_call_id` or else the payload's `toolCallId` or `callId`.
+
+Each is `pending`, `completed` or `failed`. A retry makes a failed call pending again.
+"""
 
 
 def _apply_start_or_end(state: State, row: Row, word: str) -> None:
@@ -129,31 +153,52 @@ def create_job_projection(
     key: Callable[[Row], str | None] | None = None,
     version: int = 1,
 ) -> Projection:
-    """Jobs that also follow a host's own event types.
+    """Return a projection called `name` that is like `jobs`, but also follows your own event types.
 
-    A resolver reads a row of its type, and returns "started", "completed", "failed", "timeout", or None
-    for no change. `key` finds the job's id, if that is not the row's `job_id` or the payload's `jobId`.
+    `resolvers` maps each of your event types to a function. That reads a row of the type, and returns "started",
+    "completed", "failed", "timeout", or None for no change. `key` returns the id of a row's job; where it gives none,
+    the id is the row's `job_id` or the payload's `jobId`. Change `version` with those functions, as for any
+    `Projection`. It raises `ProjectionError` if the name is not valid.
     """
-    by_type, usual_key = dict(resolvers or {}), id_in("jobId", column="job_id")
+    by_type = dict(resolvers or {})
+    usual_key = id_in("jobId", column="job_id")
 
     def word_of(row: Row) -> str | None:
-        word = by_type.get(row.event_type, _last_word)(row)
+        resolve = by_type.get(row.event_type, _last_word)
+        word = resolve(row)
         return word if word in _JOB_WORDS else None
 
     def job_id(row: Row) -> str | None:
-        return word_of(row) and ((key and identifier(key(row))) or usual_key(row))
+        if word_of(row) is None:
+            return None
+        own_id = identifier(key(row)) if key else None
+        return own_id or usual_key(row)
 
     def apply(state: State, row: Row) -> None:
         if plugin := domain_and_kind(row.event_type):
-            state["domain"] = state["domain"] or plugin[0]
+            domain, _ = plugin
+            state["domain"] = state["domain"] or domain
         _apply_start_or_end(state, row, str(word_of(row)))
 
-    types = (*(f"{prefix}job.{word}" for prefix in ("", "domain.*.") for word in _JOB_WORDS), *by_type)
-    fields = ("jobId", "domain", "request", "result", "error", "durationMs")
-    return _lifecycle(name, job_id, fields, types, apply, version=version)
+    core_types = [f"job.{word}" for word in _JOB_WORDS]
+    plugin_types = [f"domain.*.job.{word}" for word in _JOB_WORDS]
+    return _lifecycle(
+        name=name,
+        key=job_id,
+        id_field="jobId",
+        fields=("domain", "request", "result", "error", "durationMs"),
+        types=(*core_types, *plugin_types, *by_type),
+        apply=apply,
+        version=version,
+    )
 
 
 jobs = create_job_projection("jobs")
+"""Lists a chat's jobs, by the row's `job_id` or else the payload's `jobId`.
+
+It reads `job.started`, `.completed`, `.failed` and `.timeout`, also under `domain.<plugin>.`. Each job is `pending`,
+`completed`, `failed` or `timeout`.
+"""
 
 
 def _apply_to_export(state: State, row: Row) -> None:
@@ -163,12 +208,14 @@ def _apply_to_export(state: State, row: Row) -> None:
 
 
 exports = _lifecycle(
-    "exports",
-    id_in("exportId"),
-    ("exportId", "request", "outcome", "result", "error", "durationMs"),
-    ("export.queued", "export.completed", "export.failed"),
-    _apply_to_export,
+    name="exports",
+    key=id_in("exportId"),
+    id_field="exportId",
+    fields=("request", "outcome", "result", "error", "durationMs"),
+    types=("export.queued", "export.completed", "export.failed"),
+    apply=_apply_to_export,
 )
+"""Lists a chat's exports, by `exportId`. Each is `pending`, `completed` or `failed`."""
 
 
 def _apply_to_subagent(state: State, row: Row) -> None:
@@ -182,26 +229,41 @@ def _as_tree(states: dict[str, State]) -> list[State]:
     children: dict[str | None, list[str]] = {}
     for subagent_id, node in nodes.items():
         children.setdefault(node["parentSubagentId"], []).append(subagent_id)
-    unplaced, roots = dict(nodes), []
+    unplaced = dict(nodes)
+    roots = []
     orphans = [subagent_id for subagent_id, node in nodes.items() if node["parentSubagentId"] not in nodes]
+    # What the orphans' trees leave unplaced is in a cycle, or too deep.
     for root_id in (*orphans, *nodes):
         if root_id in unplaced:
-            roots.append(unplaced.pop(root_id))
-            level = [roots[-1]]
-            for _ in range(_MAX_TREE_DEPTH):
-                for node in level:
-                    below = children.get(node["subagentId"], ())
-                    node["children"] = [unplaced.pop(child) for child in below if child in unplaced]
-                if not (level := [child for node in level for child in node["children"]]):
-                    break
+            root = unplaced.pop(root_id)
+            _attach_descendants(root, children, unplaced)
+            roots.append(root)
     return sorted(roots, key=lambda node: node["sequenceNumber"])
 
 
+def _attach_descendants(root: State, children: dict[str | None, list[str]], unplaced: dict[str, State]) -> None:
+    """Move the root's descendants out of `unplaced` and into its tree, a level at a time."""
+    level = [root]
+    for _ in range(_MAX_TREE_DEPTH):
+        for node in level:
+            below = children.get(node["subagentId"], ())
+            node["children"] = [unplaced.pop(child) for child in below if child in unplaced]
+        level = [child for node in level for child in node["children"]]
+        if not level:
+            break
+
+
 subagents = _lifecycle(
-    "subagents",
-    id_in("subagentId", column="subagent_id"),
-    ("subagentId", "parentSubagentId", "request", "result", "error", "durationMs"),
-    ("subagent.spawned", "subagent.completed", "subagent.failed"),
-    _apply_to_subagent,
-    _as_tree,
+    name="subagents",
+    key=id_in("subagentId", column="subagent_id"),
+    id_field="subagentId",
+    fields=("parentSubagentId", "request", "result", "error", "durationMs"),
+    types=("subagent.spawned", "subagent.completed", "subagent.failed"),
+    apply=_apply_to_subagent,
+    finalize=_as_tree,
 )
+"""Gives a chat's subagents as a list of trees, by the row's `subagent_id` or else the payload's `subagentId`.
+
+Each is `pending`, `completed` or `failed`, and has its `children`. A subagent is listed as a root if its parent is
+unknown, if it would close a cycle, or if it lies below 40 levels.
+"""

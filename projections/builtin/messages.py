@@ -20,7 +20,9 @@ def _key(row: Row) -> str | None:
         return _message_id(row)  # it says nothing, though it may end a message that was streamed
     if message_id := _message_id(row):
         return message_id
-    return row.id if row.event_type in _WHOLE_MESSAGES else _turn_id(row) or "unnamed"
+    if row.event_type in _WHOLE_MESSAGES:
+        return row.id
+    return _turn_id(row) or "unnamed"
 
 
 def _initial() -> State:
@@ -30,7 +32,11 @@ def _initial() -> State:
         "content": "",
         "status": "streaming",
         "corrected": False,
-        **dict.fromkeys(("reason", "details", "turnId", "sequenceNumber", "createdAt")),
+        "reason": None,
+        "details": None,
+        "turnId": None,
+        "sequenceNumber": None,
+        "createdAt": None,
     }
 
 
@@ -44,7 +50,8 @@ def _reduce(state: State, row: Row) -> State:
             delta = payload.get("delta")
             if state["status"] == "streaming" and isinstance(delta, str) and isinstance(state["content"], str):
                 # With no other reference to it, CPython extends the string in place, which keeps the fold linear.
-                content, state["content"] = state["content"], ""
+                content = state["content"]
+                state["content"] = ""
                 content += delta
                 state["content"] = content
         case "content.reset":
@@ -63,15 +70,20 @@ def _reduce(state: State, row: Row) -> State:
 
 
 def _commit(state: State, row: Row) -> None:
+    """Take in a whole message, which may be the final form of one that was streamed."""
     payload = row.payload
     if row.event_type == MODEL_RESPONDED:
         response = mapping(payload.get("response"))
         payload = {name: payload[name] for name in ("callId", "stepPath", "model") if name in payload}
         payload |= {"content": response.get("text"), "toolCalls": response.get("toolCalls")}
-    by_user = row.event_type == "message.user" or (
-        row.event_type == "message.added" and row.actor_type in ("user", "guest")
-    )
-    state["role"] = text(payload.get("role")) or ("user" if by_user else "assistant")
+    if role := text(payload.get("role")):
+        state["role"] = role
+    elif row.event_type == "message.user":
+        state["role"] = "user"
+    elif row.event_type == "message.added":
+        state["role"] = "user" if row.actor_type in ("user", "guest") else "assistant"
+    else:
+        state["role"] = "assistant"
     state["details"] = {name: value for name, value in payload.items() if name not in _OWN_FIELDS} or None
     if state["status"] == "streaming":
         state["status"] = "complete"
@@ -81,23 +93,34 @@ def _commit(state: State, row: Row) -> None:
 
 
 messages = Projection(
-    "messages",
-    _initial,
-    _reduce,
-    (*_WHOLE_MESSAGES, "content.delta", "content.reset", "content.correction", "stream.truncated"),
-    _key,
-    as_list,
+    name="messages",
+    initial=_initial,
+    reduce=_reduce,
+    types=(*_WHOLE_MESSAGES, "content.delta", "content.reset", "content.correction", "stream.truncated"),
+    key=_key,
+    finalize=as_list,
 )
+"""Lists a chat's messages as their reader saw them, by `messageId`. Each is `streaming`, `complete` or `truncated`.
+
+A correction outlasts the final message. A whole message without an id takes its event's id. A piece without one
+belongs to the message that is named after its `turnId`, or else to the message "unnamed".
+"""
 
 
 class Content(NamedTuple):
+    """The messages that a `ContentLedger` or `replay_content_events` has put together."""
+
     content: Any
-    """Of the message that was touched last."""
+    """The content of the message that was touched last, or an empty string if there is none."""
     messages: list[State]
+    """All the messages, in order of arrival, as the `messages` projection gives them."""
 
 
 class ContentLedger:
-    """The messages projection, fed by hand: with rows, or with pieces as they arrive."""
+    """The `messages` projection, fed by hand with rows or with pieces as they arrive.
+
+    The pieces for which no `message_id` is given all belong to one message, "unnamed".
+    """
 
     def __init__(self) -> None:
         self._fold = Fold(messages)
@@ -105,30 +128,37 @@ class ContentLedger:
         self._position = 0
 
     def apply(self, row: Row) -> None:
+        """Fold in a row. One that is not about a message changes no message."""
         self._position = row.sequence_number
         if entity := self._fold.apply(row):
             self._latest = entity.state
 
     def delta(self, delta: str, message_id: str | None = None) -> None:
+        """Append the text `delta` to the message, if it is still streaming."""
         self._feed("content.delta", messageId=message_id, delta=delta)
 
     def reset(self, message_id: str | None = None) -> None:
+        """Empty the message, and let it stream again."""
         self._feed("content.reset", messageId=message_id)
 
     def correct(self, content: str, message_id: str | None = None) -> None:
+        """Replace the message's text with `content`, which a later final message does not overwrite."""
         self._feed("content.correction", messageId=message_id, content=content)
 
     def truncate(self, keep_chars: int | None = None, message_id: str | None = None) -> None:
+        """Mark the message as truncated, and keep only its first `keep_chars` characters if that is given."""
         self._feed("stream.truncated", messageId=message_id, keepChars=keep_chars)
 
     def _feed(self, event_type: str, **payload: Any) -> None:
         self.apply(Row.of(event_type, payload, self._position + 1))
 
     def materialize(self) -> Content:
+        """Return a copy of the messages so far, which later calls do not change."""
         return deepcopy(Content(self._latest["content"], self._fold.result()))
 
 
 def replay_content_events(rows: Iterable[Row]) -> Content:
+    """Return the messages in `rows`, which are any slice of one chat, and the content of the one touched last."""
     ledger = ContentLedger()
     for row in rows:
         ledger.apply(row)

@@ -1,4 +1,7 @@
-"""A workflow run's state. Its entities are the run, each step, parallel group, cycle, sub-run and span."""
+"""A workflow run's state. Its entities are the run, each step, parallel group, cycle, sub-run and span.
+
+An entity's key starts with its kind, as in `step:<path>`, and its state has the same word in `kind`.
+"""
 
 from typing import Any
 
@@ -11,9 +14,12 @@ from turnlog.schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
 from turnlog.schemas.spans import SPAN
 
 UNKNOWN = "unknown"
+"""The status of a run or a step that no row has given one."""
 SUB_RUN_TYPES = ("harness.tool_call.started", "harness.tool_call.succeeded", "harness.tool_call.failed")
+"""The event types that can tell of a sub-run, which a tool call starts."""
 _STARTS_A_RUN = ("start_workflow", "run_workflow")
 _STEP_TYPES = ("StepScheduled", "StepAttemptStarted", "StepCompleted", "StepFailed")
+_USAGE_COUNTERS = (*USAGE_FIELDS, "calls")
 
 _step_path = id_in("stepPath")
 _group_id = id_in("groupId", "groupPath", "stepPath")
@@ -26,15 +32,21 @@ def _key(row: Row) -> str | None:
         return f"subrun:{_call_id(row)}" if _may_be_sub_run(row) else None
     if row.event_type == SPAN:
         return f"span:{row.id}"
-    if row.event_type == MODEL_RESPONDED and (span_id := span_id_of(row)):
-        return f"span:{span_id}"
+    if row.event_type == MODEL_RESPONDED:
+        if span_id := span_id_of(row):
+            return f"span:{span_id}"
+        path = _step_path(row)
+        return f"step:{path}" if path else "run"
     if row.event_type.startswith("Parallel"):
         return f"group:{_group_id(row) or ''}"
     if row.event_type == "OuterLoopCycleCompleted":
-        return f"cycle:{identifier(row.payload.get('outerLoopId'))}:{identifier(row.payload.get('cycleNumber'))}"
-    if row.event_type in (*_STEP_TYPES, MODEL_RESPONDED) and (path := _step_path(row)):
-        return f"step:{path}"
-    return None if row.event_type in _STEP_TYPES else "run"
+        loop_id = identifier(row.payload.get("outerLoopId"))
+        cycle_number = identifier(row.payload.get("cycleNumber"))
+        return f"cycle:{loop_id}:{cycle_number}"
+    if row.event_type in _STEP_TYPES:
+        path = _step_path(row)
+        return f"step:{path}" if path else None
+    return "run"
 
 
 def _may_be_sub_run(row: Row) -> bool:
@@ -46,65 +58,86 @@ def _may_be_sub_run(row: Row) -> bool:
 
 
 def _no_usage() -> State:
-    return dict.fromkeys((*USAGE_FIELDS, "calls"), 0)
+    return dict.fromkeys(_USAGE_COUNTERS, 0)
 
 
 def _new_run() -> State:
-    fields = (
-        "workflowVersionId",
-        "manifestHash",
-        "parentRunId",
-        "forkedFrom",
-        "output",
-        "error",
-        "startedAt",
-        "endedAt",
-    )
-    return {"kind": "run", "status": UNKNOWN, **dict.fromkeys(fields), "usage": _no_usage(), "artifacts": []}
+    return {
+        "kind": "run",
+        "status": UNKNOWN,
+        "workflowVersionId": None,
+        "manifestHash": None,
+        "parentRunId": None,
+        "forkedFrom": None,
+        "output": None,
+        "error": None,
+        "startedAt": None,
+        "endedAt": None,
+        "usage": _no_usage(),
+        "artifacts": [],
+    }
+
+
+def _new_entity(kind: str, row: Row) -> State:
+    match kind:
+        case "step":
+            return {
+                "kind": kind,
+                "stepPath": _step_path(row),
+                "status": UNKNOWN,
+                "attempts": [],
+                "output": None,
+                "error": None,
+                "usage": _no_usage(),
+                "artifacts": [],
+            }
+        case "span":
+            return {"kind": kind, "link": None, "usage": _no_usage()}
+        case "group":
+            return {"kind": kind, "groupId": _group_id(row), "status": "running", "branches": {}}
+        case "subrun":
+            return {"kind": kind, "callId": _call_id(row), "runId": None, "status": None, "started": False}
+        case "cycle":
+            return row.payload | {"kind": kind}
+        case _:
+            return _new_run()
 
 
 def _reduce(state: State | None, row: Row) -> State:
-    kind = str(_key(row)).partition(":")[0]
-    if kind == "cycle":
-        return state or row.payload | {"kind": kind}
-    if kind == "span":
-        return _apply_to_span(state or {"kind": kind, "link": None, "usage": _no_usage()}, row)
-    if kind == "group":
-        return _apply_to_group(
-            state or {"kind": kind, "groupId": _group_id(row), "status": "running", "branches": {}}, row
-        )
-    if kind == "subrun":
-        return _apply_to_sub_run(
-            state or {"kind": kind, "callId": _call_id(row), "runId": None, "status": None, "started": False}, row
-        )
+    kind, _, _ = str(_key(row)).partition(":")
     if state is None:
-        step: State = {"stepPath": _step_path(row), "status": UNKNOWN, "attempts": [], "output": None, "error": None}
-        state = _new_run() if kind == "run" else {"kind": kind} | step | {"usage": _no_usage(), "artifacts": []}
-    if row.event_type != MODEL_RESPONDED:
-        _note_artifacts(state, row.payload)
-        (_apply_to_run if kind == "run" else _apply_to_step)(state, row)
-    else:
+        state = _new_entity(kind, row)
+    if row.event_type == MODEL_RESPONDED:
         _add_usage(state, row)
+    elif kind == "run":
+        _note_artifacts(state, row.payload)
+        _apply_to_run(state, row)
+    elif kind == "step":
+        _note_artifacts(state, row.payload)
+        _apply_to_step(state, row)
+    elif kind == "span":
+        state["link"] = link_of(row)
+    elif kind == "group":
+        _apply_to_group(state, row)
+    elif kind == "subrun":
+        _apply_to_sub_run(state, row)
+    # A cycle stays as its first row made it.
     return state
 
 
 def _add_usage(state: State, row: Row) -> None:
     if call := model_call(row):
-        for name, count in zip((*USAGE_FIELDS, "calls"), (*call.tokens, 1), strict=True):
-            state["usage"][name] += count
-
-
-def _apply_to_span(state: State, row: Row) -> State:
-    if row.event_type == SPAN:
-        state["link"] = link_of(row)
-    else:
-        _add_usage(state, row)
-    return state
+        usage = state["usage"]
+        for name, count in zip(USAGE_FIELDS, call.tokens, strict=True):
+            usage[name] += count
+        usage["calls"] += 1
 
 
 def _note_artifacts(state: State, payload: dict[str, Any]) -> None:
     listed = payload.get("artifactRefs")
-    references = [payload.get("outputRef"), *(listed if isinstance(listed, list) else ())]
+    references = [payload.get("outputRef")]
+    if isinstance(listed, list):
+        references += listed
     state["artifacts"] = list(dict.fromkeys([*state["artifacts"], *filter(text, references)]))
 
 
@@ -119,60 +152,96 @@ def _apply_to_run(state: State, row: Row) -> None:
 
 
 def _apply_to_step(state: State, row: Row) -> None:
-    payload, attempts = row.payload, state["attempts"]
     if row.event_type == "StepScheduled":
-        state["status"] = "scheduled" if state["status"] == UNKNOWN else state["status"]
+        if state["status"] == UNKNOWN:
+            state["status"] = "scheduled"
         return
-    starts = row.event_type == "StepAttemptStarted"
-    number = payload.get("attempt")
-    if type(number) is not int:
-        number = attempts[-1]["attempt"] + starts if attempts else 1
-    if (attempt := next((each for each in reversed(attempts) if each["attempt"] == number), None)) is None:
-        attempt = {"attempt": number, "status": "running", "error": None, "startedAt": None, "endedAt": None}
-        attempts.append(attempt)
-    if starts:
+    attempts = state["attempts"]
+    attempt = _find_or_add_attempt(attempts, row)
+    if row.event_type == "StepAttemptStarted":
         attempt["startedAt"] = attempt["startedAt"] or row.created_at
     elif attempt["status"] == "running":
         status = "completed" if row.event_type == "StepCompleted" else "failed"
-        attempt.update(status=status, error=payload.get("error"), endedAt=row.created_at)
-        state["output"] = payload.get("output")
-    state.update(status=attempts[-1]["status"], error=attempts[-1]["error"])
+        attempt.update(status=status, error=row.payload.get("error"), endedAt=row.created_at)
+        state["output"] = row.payload.get("output")
+    latest = attempts[-1]
+    state.update(status=latest["status"], error=latest["error"])
 
 
-def _apply_to_group(state: State, row: Row) -> State:
-    ending = next((word for word in ("completed", "failed") if row.event_type.lower().endswith(word)), None)
+def _find_or_add_attempt(attempts: list[State], row: Row) -> State:
+    """Without an attempt's number, a start begins the next attempt and an end belongs to the latest."""
+    number = row.payload.get("attempt")
+    if type(number) is not int:
+        if not attempts:
+            number = 1
+        else:
+            latest = attempts[-1]
+            number = latest["attempt"]
+            if row.event_type == "StepAttemptStarted":
+                number += 1
+    for attempt in reversed(attempts):
+        if attempt["attempt"] == number:
+            return attempt
+    attempt = {"attempt": number, "status": "running", "error": None, "startedAt": None, "endedAt": None}
+    attempts.append(attempt)
+    return attempt
+
+
+def _ending_of(event_type: str) -> str | None:
+    lowered = event_type.lower()
+    if lowered.endswith("completed"):
+        return "completed"
+    if lowered.endswith("failed"):
+        return "failed"
+    return None
+
+
+def _apply_to_group(state: State, row: Row) -> None:
+    """The first ending of the group counts, and so does the first of each branch."""
+    ending = _ending_of(row.event_type)
     if row.event_type.startswith("ParallelGroup"):
-        if state["status"] == "running":
-            state["status"] = ending or "running"
-    elif (branch := _branch_id(row)) and state["branches"].get(branch, "scheduled") == "scheduled":
-        state["branches"][branch] = ending or "scheduled"
-    return state
+        if ending and state["status"] == "running":
+            state["status"] = ending
+    elif branch := _branch_id(row):
+        branches = state["branches"]
+        if branches.get(branch, "scheduled") == "scheduled":
+            branches[branch] = ending or "scheduled"
 
 
-def _apply_to_sub_run(state: State, row: Row) -> State:
+def _apply_to_sub_run(state: State, row: Row) -> None:
     if row.event_type == "harness.tool_call.started":
         args = mapping(row.payload.get("args"))
-        state.update(started=True, status="running", inherited="inheritedFrom" in row.payload)
-        state.update(runId=identifier(args.get("subRunId")) or state["runId"], workflowId=args.get("workflowId"))
+        state["started"] = True
+        state["status"] = "running"
+        state["inherited"] = "inheritedFrom" in row.payload
+        state["runId"] = identifier(args.get("subRunId")) or state["runId"]
+        state["workflowId"] = args.get("workflowId")
     elif row.event_type == "harness.tool_call.succeeded":
-        state.update(status="completed", runId=identifier(row.payload["result"]["runId"]) or state["runId"])
+        state["status"] = "completed"
+        state["runId"] = identifier(row.payload["result"]["runId"]) or state["runId"]
     else:
         state["status"] = "failed"
-    return state
+
+
+def _spans_that_count(states: dict[str, State]) -> list[State]:
+    """Leave out the spans whose usage only repeats that of others."""
+    spans = {key.removeprefix("span:"): state for key, state in states.items() if state["kind"] == "span"}
+    repeats = repeats_in({span_id: span["link"] for span_id, span in spans.items() if span["link"]})
+    return [span for span_id, span in spans.items() if span_id not in repeats]
 
 
 def _finalize(states: dict[str, State]) -> State:
     def of_kind(kind: str) -> list[State]:
         return [state for state in states.values() if state["kind"] == kind]
 
-    run, steps = states.get("run") or _new_run(), of_kind("step")
-    spans = {key.removeprefix("span:"): state for key, state in states.items() if state["kind"] == "span"}
-    repeats = repeats_in({span_id: span["link"] for span_id, span in spans.items() if span["link"]})
-    counted = [run, *steps, *(span for span_id, span in spans.items() if span_id not in repeats)]
+    run = states.get("run") or _new_run()
+    steps = of_kind("step")
+    counted = [run, *steps, *_spans_that_count(states)]
+    references = [reference for each in (run, *steps) for reference in each["artifacts"]]
     return run | {
         "usage": {name: sum(each["usage"][name] for each in counted) for name in run["usage"]},
         "unattributedUsage": run["usage"],
-        "artifacts": list(dict.fromkeys(reference for each in (run, *steps) for reference in each["artifacts"])),
+        "artifacts": list(dict.fromkeys(references)),
         "steps": {step["stepPath"]: step for step in steps},
         "parallelGroups": of_kind("group"),
         "cycles": of_kind("cycle"),
@@ -181,13 +250,25 @@ def _finalize(states: dict[str, State]) -> State:
 
 
 run_state = Projection(
-    "run",
-    lambda: None,
-    _reduce,
-    (
-        *(*STATUS_AFTER, "WorkflowVersionRegistered", *_STEP_TYPES, "ParallelGroup*", "ParallelBranch*"),
-        *("OuterLoopCycleCompleted", MODEL_RESPONDED, SPAN, *SUB_RUN_TYPES),
+    name="run",
+    initial=lambda: None,
+    reduce=_reduce,
+    types=(
+        *STATUS_AFTER,
+        "WorkflowVersionRegistered",
+        *_STEP_TYPES,
+        "ParallelGroup*",
+        "ParallelBranch*",
+        "OuterLoopCycleCompleted",
+        MODEL_RESPONDED,
+        SPAN,
+        *SUB_RUN_TYPES,
     ),
-    _key,
-    _finalize,
+    key=_key,
+    finalize=_finalize,
 )
+"""Gives a run's status, its steps with their attempts, and its parallel groups, cycles, artifacts and sub-runs.
+
+`usage` sums the tokens of the run's model calls, and `unattributedUsage` those of the calls that name neither a step
+nor a span. The projection's name is "run".
+"""

@@ -17,10 +17,15 @@ if TYPE_CHECKING:
     from turnlog.projections.cost.prices import PriceBook
 
 Dimension = Literal["tenant", "chat", "day", "model"]
+"""Something by which `group_costs` can group model calls."""
+
+_DATE_CHARS = len("2026-07-01")
 
 
 @dataclass
 class CostRow:
+    """One line of a cost report: the tokens and dollars of some model calls, and how many could be priced."""
+
     step_path: str | None = None
     tokens: Tokens = field(default_factory=Tokens)
     priced_usd: Decimal = Decimal(0)
@@ -28,7 +33,8 @@ class CostRow:
     unpriced_calls: int = 0
 
     def add(self, tokens: Tokens, cost: Decimal | None) -> None:
-        self.tokens = Tokens(*map(add, self.tokens, tokens))
+        """Count one call. Its cost is None if it could not be priced."""
+        self.tokens = Tokens._make(map(add, self.tokens, tokens))
         if cost is None:
             self.unpriced_calls += 1
         else:
@@ -37,9 +43,10 @@ class CostRow:
 
     @classmethod
     def total(cls, rows: Iterable["CostRow"]) -> "CostRow":
+        """Return the sum of the lines."""
         total = cls()
         for row in rows:
-            total.tokens = Tokens(*map(add, total.tokens, row.tokens))
+            total.tokens = Tokens._make(map(add, total.tokens, row.tokens))
             total.priced_usd += row.priced_usd
             total.priced_calls += row.priced_calls
             total.unpriced_calls += row.unpriced_calls
@@ -47,14 +54,16 @@ class CostRow:
 
     @property
     def cost_usd(self) -> Decimal | None:
-        """None if there were calls and none could be priced."""
+        """The cost of the calls that were priced. It is None if there were calls and none could be priced."""
         return None if self.unpriced_calls and not self.priced_calls else self.priced_usd
 
     @property
     def cache_hit_share(self) -> Decimal:
+        """The share of the input tokens that were read from the provider's cache, from 0 to 1."""
         return Decimal(self.tokens.cached) / self.tokens.input if self.tokens.input else Decimal(0)
 
     def as_json(self) -> dict[str, Any]:
+        """Return the line's figures as the command line and the HTTP API show them."""
         return {
             "inputTokens": self.tokens.input,
             "cachedInputTokens": self.tokens.cached,
@@ -70,14 +79,18 @@ class CostRow:
 
 
 class PriceMatch(NamedTuple):
+    """A model that a run called, and the price entry that was used for it."""
+
     provider: str | None
     model: str | None
     priced: bool
     entry: str
-    """If not priced, the reason."""
+    """The name of the price entry or, if the calls were not priced, the reason."""
 
 
 class InvalidUsage(NamedTuple):
+    """A row whose token counts are impossible, so that its call counts as unpriced."""
+
     run_id: str | None
     sequence_number: int
     problem: str
@@ -85,20 +98,27 @@ class InvalidUsage(NamedTuple):
 
 @dataclass
 class Report:
+    """What a run's model calls cost, step by step and in total."""
+
     run_id: str
     status: str
     steps: list[CostRow] = field(default_factory=list)
     unattributed: CostRow = field(default_factory=CostRow)
+    """The run's own calls that name no step."""
     total: CostRow = field(default_factory=CostRow)
     prices: Counter[PriceMatch] = field(default_factory=Counter)
+    """The number of calls for each model and price entry."""
     invalid_usage: list[InvalidUsage] = field(default_factory=list)
     sub_runs: list[str] = field(default_factory=list)
 
     @property
     def has_unpriced_calls(self) -> bool:
+        """Whether the total leaves out the cost of any call."""
         return self.total.unpriced_calls > 0
 
     def as_json(self) -> dict[str, Any]:
+        """Return the report as the command line and the HTTP API show it."""
+
         def line(row: CostRow) -> dict[str, Any]:
             return {"stepPath": row.step_path, **row.as_json()}
 
@@ -127,22 +147,32 @@ class Report:
 
 
 def _priced(rows: Iterable[Row], book: "PriceBook") -> Iterator[tuple[Row, ModelCall, Decimal | None, str]]:
+    """Yield each row that counts with its call, its cost, and the price entry or the reason why it has no cost."""
     for row in rows:
-        if call := model_call(row):
-            if call.problem:
-                yield row, call, None, "impossible usage"
-            else:
-                yield row, call, *book.quote(call.provider, call.model, to_datetime(row.created_at_us), call.tokens)
+        call = model_call(row)
+        if call is None:
+            continue
+        if call.problem:
+            yield row, call, None, "impossible usage"
+        else:
+            cost, entry = book.quote(call.provider, call.model, to_datetime(row.created_at_us), call.tokens)
+            yield row, call, cost, entry
 
 
 def build_report(run_id: str, status: str, responses: Iterable[Row], book: "PriceBook") -> Report:
-    """`responses` are `harness.model.responded` rows. Those of another run count as a sub-run's."""
-    report, steps = Report(run_id, status), dict[str, CostRow]()
+    """Price `harness.model.responded` rows, and add them up by step. Those of another run count as a sub-run's."""
+    report = Report(run_id, status)
+    steps: dict[str, CostRow] = {}
     for row, call, cost, entry in _priced(responses, book):
-        path = call.step_path if row.chat_id == run_id else f"{row.chat_id}/{call.step_path or '(unattributed)'}"
-        if path is not None and path not in steps:
-            steps[path] = CostRow(path)
-        (report.unattributed if path is None else steps[path]).add(call.tokens, cost)
+        path = call.step_path
+        if row.chat_id != run_id:
+            path = f"{row.chat_id}/{path or '(unattributed)'}"
+        if path is None:
+            report.unattributed.add(call.tokens, cost)
+        else:
+            if path not in steps:
+                steps[path] = CostRow(path)
+            steps[path].add(call.tokens, cost)
         report.prices[PriceMatch(call.provider, call.model, cost is not None, entry)] += 1
         if call.problem:
             report.invalid_usage.append(InvalidUsage(row.chat_id, row.sequence_number, call.problem))
@@ -152,16 +182,20 @@ def build_report(run_id: str, status: str, responses: Iterable[Row], book: "Pric
 
 
 def group_costs(responses: Iterable[Row], by: Sequence[Dimension], book: "PriceBook") -> dict[tuple[str, ...], CostRow]:
-    """Days are in UTC."""
+    """Price `harness.model.responded` rows, and add them up by the given dimensions.
+
+    Each key of the result has a value for each dimension, and the keys are sorted. Days are in UTC.
+    """
     groups: dict[tuple[str, ...], CostRow] = {}
     for row, call, cost, _ in _priced(responses, book):
         values = {
             "tenant": row.tenant_id,
             "chat": row.chat_id or "",
-            "day": row.created_at[:10],
+            "day": row.created_at[:_DATE_CHARS],
             "model": f"{call.provider or '?'}/{call.model or '?'}",
         }
-        if (key := tuple(values[dimension] for dimension in by)) not in groups:
+        key = tuple(values[dimension] for dimension in by)
+        if key not in groups:
             groups[key] = CostRow()
         groups[key].add(call.tokens, cost)
     return dict(sorted(groups.items()))

@@ -16,18 +16,20 @@ from turnlog.schemas.spans import SPAN_MESSAGE_PREFIX
 
 
 class ChatState(msgspec.Struct, rename="camel"):
-    """Lists are in order of arrival."""
+    """A chat's whole state. Its lists hold the states that the built-in projections give, in order of arrival."""
 
     sequence_number: int
-    """Of the last row."""
+    """The sequence number of the last row that was folded in."""
     messages: list[State]
     tool_calls: list[State]
+    """All the tool calls, including the pending ones."""
     pending_tool_calls: list[State]
     pending_jobs: list[State]
     completed_jobs: list[State]
-    """Also those that failed or timed out."""
+    """The jobs that have ended, including those that failed or timed out."""
     interrupts: list[State]
     subagents: list[State]
+    """The subagents that are roots, each with its `children`."""
     exports: list[State]
     user_cards: list[State]
     artifacts: list[State]
@@ -36,10 +38,15 @@ class ChatState(msgspec.Struct, rename="camel"):
 
 _IN_TURNS = (messages, tool_calls, jobs, interrupts, subagents, exports)
 CHAT_STATE_PROJECTIONS = (*_IN_TURNS, user_cards, artifacts, config)
+"""The projections from which a `ChatState` is made."""
 
 
 def hydrate_from_events(rows: Iterable[Row]) -> ChatState:
-    """For any slice of one chat's rows."""
+    """Fold `rows`, which are any slice of one chat, into the chat's whole state.
+
+    Pass stored rows through `log.resolve` first, or the state has references in place of large values. Where no row
+    names a `turnId`, a turn begins at each user message.
+    """
     folds = {projection: Fold(projection) for projection in CHAT_STATE_PROJECTIONS}
     readers: dict[str, list[Fold]] = {}
     last = 0
@@ -49,7 +56,8 @@ def hydrate_from_events(rows: Iterable[Row]) -> ChatState:
         for fold in readers[row.event_type]:
             fold.apply(row)
         last = row.sequence_number or last
-    _assign_turns(folds[messages].result(), (e.state for each in _IN_TURNS for e in folds[each].entities.values()))
+    in_turns = (entity.state for projection in _IN_TURNS for entity in folds[projection].entities.values())
+    _assign_turns(folds[messages].result(), in_turns)
     state = {projection: fold.result() for projection, fold in folds.items()}
     return ChatState(
         sequence_number=last,
@@ -68,12 +76,17 @@ def hydrate_from_events(rows: Iterable[Row]) -> ChatState:
 
 
 def join_states(states: Iterable[tuple[str, ChatState]]) -> ChatState:
-    """The states of several chats as one, each entity with its `chatId`. Its sequence number counts all their rows."""
-    joined, repeated = hydrate_from_events(()), set[str]()
+    """Join the states of several chats, each given with its chat's id, into one.
+
+    Each entity gains its `chatId`, and the sequence number counts the rows of all the chats.
+    """
+    joined = hydrate_from_events(())
+    repeated: set[str] = set()
     for chat_id, state in states:
         # Each trace of a conversation has the turns before it again.
         state.messages = [message for message in state.messages if message["messageId"] not in repeated]
-        repeated |= {m["messageId"] for m in state.messages if m["messageId"].startswith(SPAN_MESSAGE_PREFIX)}
+        message_ids = [message["messageId"] for message in state.messages]
+        repeated |= {message_id for message_id in message_ids if message_id.startswith(SPAN_MESSAGE_PREFIX)}
         joined.sequence_number += state.sequence_number
         joined.config |= state.config
         for name, entities in msgspec.structs.asdict(state).items():
@@ -84,8 +97,12 @@ def join_states(states: Iterable[tuple[str, ChatState]]) -> ChatState:
 
 def _assign_turns(all_messages: list[State], states: Iterable[State]) -> None:
     """Where no row names a turn, one begins at each user message and is named after it."""
-    turns = sorted((m["sequenceNumber"], m["turnId"] or m["messageId"]) for m in all_messages if m["role"] == "user")
+    by_user = [message for message in all_messages if message["role"] == "user"]
+    turns = sorted((message["sequenceNumber"], message["turnId"] or message["messageId"]) for message in by_user)
     starts = [start for start, _ in turns]
     for state in states:
-        if state["turnId"] is None and (place := bisect_right(starts, state["sequenceNumber"])):
-            state["turnId"] = turns[place - 1][1]
+        if state["turnId"] is None:
+            turns_begun = bisect_right(starts, state["sequenceNumber"])
+            if turns_begun:
+                _, turn_id = turns[turns_begun - 1]
+                state["turnId"] = turn_id

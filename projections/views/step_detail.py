@@ -12,10 +12,16 @@ from turnlog.schemas.run_events import MODEL_RESPONDED
 
 
 def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -> State | None:
-    """None if no row names the step."""
-    run, tools = Fold(run_state), Fold(tool_calls)
+    """Return the state of the step at `path`, with its input, artifacts, model calls and tool calls.
+
+    `rows` are a run's stored rows, and `resolve` is called only for the step's own. It returns None if no row names
+    the step.
+    """
+    run = Fold(run_state)
+    tools = Fold(tool_calls)
     model_calls: dict[str, State] = {}
-    given, offloaded = None, list[str]()
+    step_input = None
+    offloaded: list[str] = []
     for stored in rows:
         # A large payload keeps its step's path inline.
         if stored.payload.get("stepPath") != path:
@@ -26,16 +32,18 @@ def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -
         run.apply(row)
         tools.apply(row)
         if row.event_type in ("StepScheduled", "StepAttemptStarted"):
-            given = row.payload.get("input", given)
+            step_input = row.payload.get("input", step_input)
         elif row.event_type in ("harness.model.called", MODEL_RESPONDED):
             parts: State = {name: row.payload[name] for name in ("model", "request", "response") if name in row.payload}
-            model_calls.setdefault(identifier(row.payload.get("callId")) or row.id, {}).update(parts)
-    if (entity := run.entities.get(f"step:{path}")) is None:
+            call_id = identifier(row.payload.get("callId")) or row.id
+            model_calls.setdefault(call_id, {}).update(parts)
+    entity = run.entities.get(f"step:{path}")
+    if entity is None:
         return None
     step = {name: value for name, value in entity.state.items() if name != "kind"}
     artifacts = list(dict.fromkeys([*step["artifacts"], *offloaded]))
     return step | {
-        "input": given,
+        "input": step_input,
         "artifacts": artifacts,
         "modelCalls": list(model_calls.values()),
         "toolCalls": tools.result(),
