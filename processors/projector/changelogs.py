@@ -16,22 +16,37 @@ _SEND_TIMEOUT_MS = 30_000
 
 
 class Changelogs:
-    """Faust writes its store first and only logs a failed send. Here a store never has what its topic lacks."""
+    """The projections' topics, each with its store. A store never has a record that its topic lacks.
+
+    Faust's own tables would write the store first, and only log a failed send.
+    """
 
     def __init__(self, settings: Settings, stores: Mapping[str, EntityStore]) -> None:
-        """`stores` is by topic."""
         self.stores = stores
-        self._settings, self._framing = settings, framing_of(settings)
+        """The store of each topic, by the topic's name."""
+        self._settings = settings
+        self._framing = framing_of(settings)
         self._admin = kafka.admin(settings)
         self._producer = kafka.producer(settings, {"message.timeout.ms": _SEND_TIMEOUT_MS})
 
     def publish(self, partition: int, records: Mapping[str, Collection[EntityRecord]]) -> None:
-        """Raises KafkaException unless Kafka has confirmed all of them."""
+        """Send records, given by topic, to one partition of each topic, and then store them.
+
+        It raises `KafkaException`, and stores nothing, unless Kafka has confirmed all of them.
+        """
         values = {
             topic: {each.record_key: ENTITIES.encode(each) for each in entities}
             for topic, entities in records.items()
             if entities
         }
+        ends = self._send(partition, values)
+        for topic, by_key in values.items():
+            end = ends[topic]
+            self.stores[topic].write(partition, by_key, range(end - len(by_key), end))
+
+    def _send(self, partition: int, values: Mapping[str, Mapping[bytes, bytes]]) -> dict[str | None, int]:
+        """Send the values, and return for each topic the offset after the last of them."""
+        # Framing can fail, so all of it comes before the first send.
         records_to_send = [
             (topic, self._framing.framed(topic, value), key)
             for topic, by_key in values.items()
@@ -42,15 +57,13 @@ class Changelogs:
         def report(error: KafkaError | None, message: Message) -> None:
             reports.append((error, message))
 
-        for record in records_to_send:
-            self._producer.produce(*record, partition, report)
+        for topic, value, key in records_to_send:
+            self._producer.produce(topic, value, key, partition, report)
         self._producer.flush()
         for error, _ in reports:
             if error:
                 raise KafkaException(error)
-        ends = {message.topic(): (message.offset() or 0) + 1 for _, message in reports}
-        for topic, by_key in values.items():
-            self.stores[topic].write(partition, by_key, range(ends[topic] - len(by_key), ends[topic]))
+        return {message.topic(): (message.offset() or 0) + 1 for _, message in reports}
 
     def reconcile(self, partitions: Collection[int]) -> None:
         """Read what others have written to these partitions, and write again what a stale record has overtaken.
@@ -62,13 +75,13 @@ class Changelogs:
             for topic, store in self.stores.items()
             for number in partitions
         }
-        for partition, batch in read_ranges(
-            self._settings, "projector", starts, kafka.end_offsets(self._admin, starts)
-        ):
+        ends = kafka.end_offsets(self._admin, starts)
+        for partition, batch in read_ranges(self._settings, "projector", starts, ends):
             records = [(record.key(), record.value()) for record in batch.records]
             self.stores[partition.topic].merge(partition.number, records, range(batch.first_offset, batch.next_offset))
         for topic, number in starts:
             store = self.stores[topic]
             if keys := store.overtaken[number]:
-                self.publish(number, {topic: [record for key in keys if (record := store.read(number, key))]})
+                stored = [store.read(number, key) for key in keys]
+                self.publish(number, {topic: [record for record in stored if record]})
                 keys.clear()

@@ -6,6 +6,7 @@ from itertools import chain
 
 from turnlog.processors.projector.changelogs import Changelogs
 from turnlog.processors.projector.chat_update import ProjectionUpdate
+from turnlog.processors.projector.store import EntityStore
 from turnlog.projections import Projection
 from turnlog.runtime import Settings
 from turnlog.runtime.kafka import Partition
@@ -18,103 +19,147 @@ from turnlog.schemas.records.entity import EntityRecord, chat_prefix, entity_key
 from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.removal import TOMBSTONES
 
+_CURSOR_KEY = ""
+
 
 class SinkBehindError(Exception):
     """Postgres does not have the rows that are needed yet."""
 
 
 class LiveState:
-    """Each chat has a cursor: the last row that it has seen, and the generation of each projection that saw it."""
+    """The live state of every projection, for the chats of this projector's partitions.
+
+    Each chat has a cursor: the last row that it has seen, and the generation of each projection that saw it.
+    """
 
     def __init__(self, settings: Settings, projections: Mapping[str, Projection], changelogs: Changelogs) -> None:
         self.projections = projections
         self.generations: dict[str, int] = {}
-        """Of the projections that run here."""
+        """The current generation of each projection that runs here, by name. The sweeper sets it."""
         self.database = Database(settings)
-        self._settings, self._changelogs = settings, changelogs
+        self._settings = settings
+        self._changelogs = changelogs
         self._topics = {name: settings.projection_topic(name) for name in projections}
+        self._stores: dict[str, EntityStore] = {name: changelogs.stores[topic] for name, topic in self._topics.items()}
 
     def apply(self, partition: int, first_offset: int, rows: Iterable[Row]) -> None:
-        """Fold a stretch of the stamped topic."""
+        """Fold the rows of a stretch of the stamped topic that starts at `first_offset`, and publish the changes.
+
+        It raises `SinkBehindError` if a chat needs earlier rows that Postgres may not have yet.
+        """
         by_chat: dict[Chat, list[Row]] = defaultdict(list)
         for row in rows:
             if row.chat_id:
                 by_chat[row.tenant_id, row.chat_id].append(row)
-        self._advance(
-            partition, {chat: (new[0].sequence_number - 1, new) for chat, new in by_chat.items()}, first_offset
-        )
+        chats = {chat: (new_rows[0].sequence_number - 1, new_rows) for chat, new_rows in by_chat.items()}
+        self._advance(partition, chats, needed_offset=first_offset)
 
     def refresh(self, partition: int, lengths: Mapping[Chat, int]) -> None:
         """Bring chats up to rows that Postgres is known to have."""
-        self._advance(partition, {chat: (length, []) for chat, length in lengths.items()}, 0)
+        self._advance(partition, {chat: (length, []) for chat, length in lengths.items()}, needed_offset=0)
 
     def _advance(self, partition: int, chats: Mapping[Chat, tuple[int, list[Row]]], needed_offset: int) -> None:
-        """Each chat comes with its new rows, and the sequence number before them."""
+        """Fold each chat's new rows, after any that it has missed, and publish the entities and cursors.
+
+        Each chat comes with the sequence number before its new rows, and those rows. Postgres has the missed rows once
+        the sink has reached `needed_offset`.
+        """
         entities: dict[str, list[EntityRecord]] = defaultdict(list)
         cursors = []
+        cursors_topic = self._settings.cursors_topic
         for chat, (before, rows) in chats.items():
-            cursor = self._changelogs.stores[self._settings.cursors_topic].read(partition, entity_key(*chat, ""))
-            seen, seen_by = (cursor.sequence_number, from_json(cursor.state_json)) if cursor else (0, {})
+            tenant_id, chat_id = chat
+            cursor = self._changelogs.stores[cursors_topic].read(partition, entity_key(tenant_id, chat_id, _CURSOR_KEY))
+            seen = cursor.sequence_number if cursor else 0
+            seen_by = from_json(cursor.state_json) if cursor else {}
             last = rows[-1].sequence_number if rows else before
             rebuilt = [name for name, number in self.generations.items() if seen_by.get(name, 0) < number]
             if last <= seen and not rebuilt:
                 continue
+
             missed: Iterable[Row] = ()
-            if (after := 0 if rebuilt else seen) < before:
+            after = 0 if rebuilt else seen
+            if after < before:
                 if needed_offset:
                     self._require_flushed(partition, needed_offset)
-                    needed_offset = 0
+                    needed_offset = 0  # once is enough for all the chats
                 missed = log_table.rows_between(self.database, chat, after, before)
+
             generations = {name: max(number, seen_by.get(name, 0)) for name, number in self.generations.items()}
-            updates = self._fold(partition, chat, generations, dict.fromkeys(rebuilt, 0), seen, chain(missed, rows))
+            updates = self._fold(partition, chat, generations, rebuilt, seen, chain(missed, rows))
             for name, update in updates.items():
                 entities[self._topics[name]] += update.records()
-            for name in rebuilt if cursor else ():
-                update = updates.get(name) or self._update(partition, chat, name, generations[name], 0)
-                stored = self._changelogs.stores[self._topics[name]].scan(partition, chat_prefix(*chat))
-                entities[self._topics[name]] += update.removals(stored)
-            # Its rank rises with every change, so that a zombie's cursor loses to it.
-            generation = max(cursor.generation if cursor else 0, *generations.values(), 1)
-            cursors.append(EntityRecord(*chat, "", generation, 1, last, state_json=to_json(generations)))
+            if cursor:  # without one, the chat has no entities of an older generation
+                for name in rebuilt:
+                    update = updates.get(name) or self._update(partition, chat, name, generations[name], after=0)
+                    stored = self._stores[name].scan(partition, chat_prefix(tenant_id, chat_id))
+                    entities[self._topics[name]] += update.removals(stored)
+            cursors.append(_next_cursor(chat, cursor, generations, last))
         # A cursor vouches for its chat's entities, so they go first.
         self._changelogs.publish(partition, entities)
-        self._changelogs.publish(partition, {self._settings.cursors_topic: cursors})
+        self._changelogs.publish(partition, {cursors_topic: cursors})
 
     def _fold(
         self,
         partition: int,
         chat: Chat,
         generations: dict[str, int],
-        starts: dict[str, int],
+        rebuilt: list[str],
         seen: int,
         rows: Iterable[Row],
     ) -> dict[str, ProjectionUpdate]:
+        """Fold one chat's rows, and return the update of each projection that they concern.
+
+        The projections in `rebuilt` take every row, and the others only those after the row `seen`.
+        """
         updates: dict[str, ProjectionUpdate] = {}
         readers: dict[str, list[ProjectionUpdate]] = {}
+
+        def update_of(name: str) -> ProjectionUpdate:
+            if name not in updates:
+                after = 0 if name in rebuilt else seen
+                updates[name] = self._update(partition, chat, name, generations[name], after)
+            return updates[name]
+
         for row in rows:
-            if row.event_type in TOMBSTONES:
-                for name, generation in generations.items():
-                    if name not in updates:
-                        updates[name] = self._update(partition, chat, name, generation, starts.get(name, seen))
-                    store = self._changelogs.stores[self._topics[name]]
-                    updates[name].erase(store.scan_to_erase(partition, chat_prefix(*chat)), row.sequence_number)
-            if row.event_type not in readers:
-                names = [name for name in generations if self.projections[name].reads(row.event_type)]
-                for name in names:
-                    if name not in updates:
-                        updates[name] = self._update(partition, chat, name, generations[name], starts.get(name, seen))
-                readers[row.event_type] = [updates[name] for name in names]
-            for update in readers[row.event_type]:
+            event_type = row.event_type
+            if event_type in TOMBSTONES:
+                for name in generations:
+                    stored = self._stores[name].scan_to_erase(partition, chat_prefix(*chat))
+                    update_of(name).erase(stored, row.sequence_number)
+            if event_type not in readers:
+                readers[event_type] = [
+                    update_of(name) for name in generations if self.projections[name].reads(event_type)
+                ]
+            for update in readers[event_type]:
                 update.apply(row)
         return updates
 
     def _update(self, partition: int, chat: Chat, name: str, generation: int, after: int) -> ProjectionUpdate:
-        store = self._changelogs.stores[self._topics[name]]
-        return ProjectionUpdate(
-            self.projections[name], chat, generation, after, lambda key: store.read(partition, entity_key(*chat, key))
-        )
+        store = self._stores[name]
+        tenant_id, chat_id = chat
+
+        def load(key: str) -> EntityRecord | None:
+            return store.read(partition, entity_key(tenant_id, chat_id, key))
+
+        return ProjectionUpdate(self.projections[name], chat, generation, after, load)
 
     def _require_flushed(self, partition: int, offset: int) -> None:
         topic = self._settings.stamped_topic
         if sink_offsets(self.database.connection, topic)[Partition(topic, partition)] < offset:
             raise SinkBehindError
+
+
+def _next_cursor(chat: Chat, cursor: EntityRecord | None, generations: dict[str, int], last: int) -> EntityRecord:
+    """Return the chat's cursor at row `last`. Its rank rises with every change, so that a zombie's loses to it."""
+    tenant_id, chat_id = chat
+    earlier_generation = cursor.generation if cursor else 0
+    return EntityRecord(
+        tenant_id=tenant_id,
+        chat_id=chat_id,
+        key=_CURSOR_KEY,
+        generation=max(earlier_generation, *generations.values(), 1),
+        first_sequence_number=1,
+        sequence_number=last,
+        state_json=to_json(generations),
+    )

@@ -1,76 +1,73 @@
-"""Faust's RocksDB store, changed to keep the later of two records whatever order they come in."""
+"""The local copy of a projection's topic, which keeps the higher-ranked of two records in whatever order they come.
+
+Faust's own store would keep the last, even a zombie's. Importing this module registers the store under `SCHEME`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from faust.stores import STORES, rocksdb
-from rocksdict import BlockBasedOptions, Cache, Options, Rdict, WriteBatch
+from faust.stores import STORES
+from rocksdict import WriteBatch
 
+from turnlog.processors.projector.workarounds.faust_rocksdb import SmallRocksDBStore
 from turnlog.schemas.avro.codec import ENTITIES
-from turnlog.schemas.limits import MIB
 from turnlog.schemas.records.entity import EntityRecord
 
 SCHEME = "turnlog-rocksdb"
+"""The scheme of a store URL that makes Faust use this store."""
 
-# There is a database for each table and partition, so each must be small and they share one cache.
-_CACHE = Cache(8 * MIB)
-_WRITE_BUFFER_BYTES = MIB // 2
+_RANK_OF_NOTHING = (0, 0)
 
 
-class EntityStore(rocksdb.Store):  # type: ignore[misc]
+class EntityStore(SmallRocksDBStore):
+    """The entity records of one topic, in a RocksDB database for each partition."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.overtaken: dict[int, set[bytes]] = defaultdict(set)
         """By partition, the keys whose last record in the topic is not their latest."""
         self._read_to: dict[int, int] = {}
         self._erased: dict[int, set[bytes]] = defaultdict(set)
-
-    def _open_for_partition(self, partition: int) -> Rdict:
-        blocks = BlockBasedOptions()
-        blocks.set_block_cache(_CACHE)
-        blocks.set_bloom_filter(10, False)
-        blocks.set_cache_index_and_filter_blocks(True)
-        options = Options(raw_mode=True)
-        options.set_block_based_table_factory(blocks)
-        options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
-        options.set_target_file_size_base(8 * MIB)
-        options.set_max_open_files(64)
-        options.set_keep_log_file_num(2)
-        return Rdict(str(self.partition_path(partition)), options)
+        """By partition, the prefixes of the erased chats whose old values may still be in the files."""
 
     def _decode(self, value: bytes) -> EntityRecord:
         """A value that was recovered from the topic is stored as the topic had it, so it may be framed."""
         return ENTITIES.decode(self.app.framing.unframed(value))
 
     def read(self, partition: int, key: bytes) -> EntityRecord | None:
-        value = self._db_for_partition(partition).get(key)
+        """Return the record with this Kafka key, or None if there is none."""
+        value = self.database(partition).get(key)
         return None if value is None else self._decode(value)
 
     def scan(self, partition: int, prefix: bytes) -> Iterator[EntityRecord]:
-        for key, value in self._db_for_partition(partition).items(from_key=prefix):
+        """Yield the records whose Kafka keys start with the prefix."""
+        for key, value in self.database(partition).items(from_key=prefix):
             if not key.startswith(prefix):
                 break
             if key != self.offset_key:
                 yield self._decode(value)
 
     def scan_to_erase(self, partition: int, prefix: bytes) -> list[EntityRecord]:
+        """Return what `scan` finds, and note the prefix for the next `purge_erased`."""
         if found := list(self.scan(partition, prefix)):
             self._erased[partition].add(prefix)
         return found
 
     def purge_erased(self) -> None:
-        """RocksDB keeps a value that has been written over in its files until it compacts them."""
+        """Compact the keys of erased chats, since RocksDB keeps an overwritten value in its files until then."""
         while self._erased:
             partition, prefixes = self._erased.popitem()
-            if (database := self._dbs.get(partition)) is not None:
+            database = self.database_if_open(partition)
+            if database is not None:
                 database.flush()
                 database.compact_range(min(prefixes), max(prefixes) + b"\xff")
 
     def next_offset(self, partition: int) -> int:
-        """The store has everything that the topic holds below this offset."""
+        """Return the offset below which the store has everything that the topic holds."""
         if partition not in self._read_to:
-            self._read_to[partition] = int(self._db_for_partition(partition).get(self.offset_key) or -1) + 1
+            last_offset = self.database(partition).get(self.offset_key)
+            self._read_to[partition] = int(last_offset) + 1 if last_offset else 0
         return self._read_to[partition]
 
     def write(self, partition: int, values: Mapping[bytes, bytes], offsets: range) -> None:
@@ -82,25 +79,28 @@ class EntityStore(rocksdb.Store):  # type: ignore[misc]
             self._read_to[partition] = offsets.stop
             if not self.overtaken[partition]:  # or a restart must find those again
                 batch.put(self.offset_key, str(offsets.stop - 1).encode())
-        self._db_for_partition(partition).write(batch)
+        self.database(partition).write(batch)
 
     def merge(self, partition: int, records: Iterable[tuple[Any, Any]], offsets: range) -> None:
-        """Take in records of the topic, a zombie's among them."""
+        """Take in the topic's records at these offsets. One that ranks below the stored one is noted in `overtaken`."""
         overtaken = self.overtaken[partition]
         ranks: dict[bytes, tuple[int, int]] = {}
         values = {}
         for key, value in records:
             if key not in ranks:
                 stored = self.read(partition, key)
-                ranks[key] = stored.rank if stored else (0, 0)
-            if (rank := self._decode(value).rank) < ranks[key]:
+                ranks[key] = stored.rank if stored else _RANK_OF_NOTHING
+            rank = self._decode(value).rank
+            if rank < ranks[key]:
                 overtaken.add(key)
             else:
                 overtaken.discard(key)
-                ranks[key], values[key] = rank, value
+                ranks[key] = rank
+                values[key] = value
         self.write(partition, values, offsets)
 
     def apply_changelog_batch(self, batch: Iterable[Any], to_key: Any, to_value: Any) -> None:
+        """Merge the fetches that Faust hands over while it recovers the table."""
         for event in batch:
             fetch = event.message.value
             self.merge(event.message.partition, fetch.records, range(fetch.follows, fetch.next_offset))

@@ -21,21 +21,29 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Walk:
+    """A walk under way, which brings some partitions up to these generations."""
+
     generations: dict[str, int]
     ends: dict[Partition, int]
     """Rows that were folded before the walk began lie below these offsets, and it must see them all."""
     after: Chat = ("", "")
+    """The last chat that the walk has passed."""
 
 
 class Sweeper:
+    """Folds the chats of the partitions that are behind a projection's generation, and marks them as swept."""
+
     def __init__(self, settings: Settings, live: LiveState, partition_count: int) -> None:
-        self._settings, self._live, self._partition_count = settings, live, partition_count
+        self._settings = settings
+        self._live = live
+        self._partition_count = partition_count
         self._admin = kafka.admin(settings)
         self._walk: _Walk | None = None
 
     def plan(self, owned: Collection[int]) -> None:
-        """Learn the current generations, and whether a partition is behind them."""
-        connection, projections = self._live.database.connection, self._live.projections
+        """Learn the current generations, and begin a walk if an owned partition is behind them."""
+        connection = self._live.database.connection
+        projections = self._live.projections
         known = generations.registrations(connection)
         if unknown := projections.keys() - known.keys():  # lost with a restored backup
             generations.register(connection, {name: projections[name].version for name in unknown})
@@ -44,24 +52,25 @@ class Sweeper:
             name: known[name].generation for name, each in projections.items() if each.version == known[name].version
         }
         # Another projector may know a projection or a version that this one does not. It will have to catch up.
-        if missed := [name for name, each in known.items() if name not in running and each.swept.intersection(owned)]:
+        missed = [name for name, each in known.items() if name not in running and each.swept.intersection(owned)]
+        if missed:
             generations.unmark_swept(connection, missed, owned)
         self._live.generations = running
-        behind = {
-            Partition(self._settings.stamped_topic, n) for n in owned for name in running if n not in known[name].swept
-        }
+        unswept = {number for number in owned for name in running if number not in known[name].swept}
+        behind = {Partition(self._settings.stamped_topic, number) for number in unswept}
         if not behind:
             self._walk = None
-        elif not self._walk or (self._walk.generations, set(self._walk.ends)) != (running, behind):
+        elif not self._walk or self._walk.generations != running or set(self._walk.ends) != behind:
             self._walk = _Walk(running, kafka.end_offsets(self._admin, behind))
 
     def forget(self) -> None:
-        """Another owner may have had the partitions meanwhile."""
+        """Drop the walk under way, since another owner may have had the partitions meanwhile."""
         self._walk = None
 
     def step(self) -> bool:
-        """True if there is more to do right now."""
-        if (walk := self._walk) is None:
+        """Bring the walk's next page of chats up to date, and return whether there is more to do at once."""
+        walk = self._walk
+        if walk is None:
             return False
         connection = self._live.database.connection
         flushed = sink_offsets(connection, self._settings.stamped_topic)
@@ -70,7 +79,8 @@ class Sweeper:
         page = log_table.chat_lengths(connection, walk.after, _CHATS_PER_STEP)
         by_partition: dict[int, dict[Chat, int]] = defaultdict(dict)
         for chat, length in page.items():
-            by_partition[murmur2(record_key(*chat), self._partition_count)][chat] = length
+            number = murmur2(record_key(*chat), self._partition_count)
+            by_partition[number][chat] = length
         numbers = [partition.number for partition in walk.ends]
         for number in by_partition.keys() & numbers:
             self._live.refresh(number, by_partition[number])

@@ -9,6 +9,10 @@ import signal
 from pathlib import Path
 
 from turnlog.processors.projector.app import Projector
+from turnlog.processors.projector.store import EntityStore
+from turnlog.processors.projector.workarounds import faust_logging, faust_shutdown
+from turnlog.processors.projector.workarounds.faust_boot import ConsumerOnlyApp
+from turnlog.processors.projector.workarounds.faust_transport import Transport
 from turnlog.projections import Projection
 from turnlog.projections.loading import load_projections
 from turnlog.runtime import Settings
@@ -18,21 +22,25 @@ from turnlog.runtime.postgres.connections import connect
 from turnlog.runtime.postgres.offsets import recorded_topics
 from turnlog.schemas.ids import derive_id
 
-_STOP_TIMEOUT_S = 8
+_CRASH_CHECK_EVERY_S = 0.5
+
+log = logging.getLogger(__name__)
 
 
 def run_projector(settings: Settings) -> None:
+    """Register the projections, create their topics, and keep them live.
+
+    Once it has started it never returns: the process exits with status 0 on SIGINT or SIGTERM, and 1 on an error.
+    """
     projections = load_projections(settings.projections)
     with connect(settings) as connection:
         recorded_topics(connection, [settings.stamped_topic])  # `migrate` comes first
         migrate_projections(settings, projections)
         cursors = recorded_topics(connection, [settings.cursors_topic])[settings.cursors_topic]
         generations.register(connection, {name: projection.version for name, projection in projections.items()})
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it logs ten errors a second while Kafka is away
-    # Faust narrates each step under the name of the module that subclasses it.
-    for module in ("app", "store", "transport"):
-        logging.getLogger(f"{__package__}.{module}").setLevel(logging.WARNING)
-    asyncio.run(_serve(settings, projections, cursors.partitions, _claim_folder(settings, cursors.topic_id)))
+    faust_logging.quiet_logs([ConsumerOnlyApp, EntityStore, Transport])
+    folder = _claim_folder(settings, cursors.topic_id)
+    asyncio.run(_serve(settings, projections, cursors.partitions, folder))
 
 
 async def _serve(settings: Settings, projections: dict[str, Projection], partition_count: int, folder: Path) -> None:
@@ -41,21 +49,25 @@ async def _serve(settings: Settings, projections: dict[str, Projection], partiti
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    started, stopped = asyncio.create_task(app.start()), asyncio.create_task(stop.wait())
-    while not stop.is_set() and not app.crashed and not (started.done() and started.exception()):
-        await asyncio.wait([stopped], timeout=0.5)
+    started = asyncio.create_task(app.start())
+    stopped = asyncio.create_task(stop.wait())
+    while not stop.is_set():
+        failed_to_start = started.done() and started.exception() is not None
+        if app.crashed or failed_to_start:
+            break
+        await asyncio.wait([stopped], timeout=_CRASH_CHECK_EVERY_S)
     if stop.is_set():
-        # Leaving the group is a courtesy that speeds up the rebalance; Faust's full shutdown can hang.
-        await asyncio.wait([asyncio.create_task(app.consumer._thread.stop())], timeout=_STOP_TIMEOUT_S)
+        await faust_shutdown.leave_group(app)
         os._exit(0)
-    logging.getLogger(__name__).error("the projector must start again: %r", app._crash_reason or started.exception())
+    log.error("the projector must start again: %r", faust_shutdown.crash_reason(app) or started.exception())
     os._exit(1)
 
 
 def _claim_folder(settings: Settings, topic_id: str) -> Path:
-    """The first that no other projector on this machine holds. The lock lasts as long as the process."""
+    """Lock and return the first data folder that no other projector holds. The lock lasts as long as the process."""
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (root := settings.home / "projector").mkdir(mode=0o700, exist_ok=True)
+    root = settings.home / "projector"
+    root.mkdir(mode=0o700, exist_ok=True)
     for slot in itertools.count():
         folder = root / f"{derive_id(topic_id)}-{slot}"
         folder.mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
 import pytest
 from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
 
-from turnlog.processors.projector.transport import credentials
+from turnlog.processors.projector.credentials import credentials
 from turnlog.runtime import Settings, SettingsError
 
 SCRAM = {"sasl.mechanism": "SCRAM-SHA-512", "sasl.username": "u", "sasl.password": "p"}

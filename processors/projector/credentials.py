@@ -1,0 +1,42 @@
+"""The projector's login to Kafka. Faust connects through aiokafka, which does not read librdkafka's settings."""
+
+import ssl
+from typing import Any
+
+from aiokafka.helpers import create_ssl_context
+from faust import SASLCredentials, SSLCredentials
+
+from turnlog.runtime import Settings, SettingsError
+
+
+def credentials(settings: Settings) -> SASLCredentials | SSLCredentials | None:
+    """Return the user's librdkafka security settings in Faust's terms, or None for a plain connection.
+
+    It raises `SettingsError` for a SASL mechanism other than PLAIN and SCRAM.
+    """
+    given = settings.kafka
+    protocol = str(given.get("security.protocol", "plaintext")).upper()
+    context = _tls_context(given) if protocol.endswith("SSL") else None
+    if not protocol.startswith("SASL"):
+        return SSLCredentials(context) if context else None
+    mechanism = given.get("sasl.mechanism") or given.get("sasl.mechanisms")
+    if mechanism not in ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"):
+        raise SettingsError(f"the projector supports SASL PLAIN and SCRAM, not {mechanism or 'GSSAPI'}")
+    return SASLCredentials(
+        username=given.get("sasl.username"),
+        password=given.get("sasl.password"),
+        ssl_context=context,
+        mechanism=mechanism,
+    )
+
+
+def _tls_context(given: Any) -> ssl.SSLContext:
+    context: ssl.SSLContext = create_ssl_context(
+        cafile=given.get("ssl.ca.location"),
+        cadata=given.get("ssl.ca.pem"),
+        certfile=given.get("ssl.certificate.location"),
+        keyfile=given.get("ssl.key.location"),
+        password=given.get("ssl.key.password"),
+    )
+    context.check_hostname = given.get("ssl.endpoint.identification.algorithm") != "none"
+    return context

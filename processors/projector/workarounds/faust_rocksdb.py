@@ -1,0 +1,43 @@
+"""Faust's RocksDB store, with small databases that can be used directly.
+
+Faust opens a database for each table and partition, and gives each a cache of 2 GiB and write buffers of 64 MiB. Its
+public methods work on one key of the event in hand, with no batch or scan of a chosen partition. This can be removed
+when its databases can share a cache, and a partition's database has a public name.
+"""
+
+from faust.stores import rocksdb
+from rocksdict import BlockBasedOptions, Cache, Options, Rdict
+
+from turnlog.schemas.limits import MIB
+
+_SHARED_CACHE = Cache(8 * MIB)
+_WRITE_BUFFER_BYTES = MIB // 2
+_FILE_BYTES = 8 * MIB
+_BLOOM_BITS_PER_KEY = 10
+_MAX_OPEN_FILES = 64
+_KEPT_LOG_FILES = 2
+
+
+class SmallRocksDBStore(rocksdb.Store):  # type: ignore[misc]
+    """A store whose databases are small and share one cache."""
+
+    database = rocksdb.Store._db_for_partition
+    """Returns a partition's database, and opens it if need be. It is an alias, because every read calls it."""
+
+    def database_if_open(self, partition: int) -> Rdict | None:
+        """Return the partition's database, or None if it is not open."""
+        database: Rdict | None = self._dbs.get(partition)
+        return database
+
+    def _open_for_partition(self, partition: int) -> Rdict:
+        blocks = BlockBasedOptions()
+        blocks.set_block_cache(_SHARED_CACHE)
+        blocks.set_bloom_filter(_BLOOM_BITS_PER_KEY, False)
+        blocks.set_cache_index_and_filter_blocks(True)
+        options = Options(raw_mode=True)
+        options.set_block_based_table_factory(blocks)
+        options.set_write_buffer_size(_WRITE_BUFFER_BYTES)
+        options.set_target_file_size_base(_FILE_BYTES)
+        options.set_max_open_files(_MAX_OPEN_FILES)
+        options.set_keep_log_file_num(_KEPT_LOG_FILES)
+        return Rdict(str(self.partition_path(partition)), options)
