@@ -1,5 +1,6 @@
 """The live projections, against topics and a database that each test has to itself."""
 
+import json
 import shutil
 import signal
 import threading
@@ -65,6 +66,12 @@ def stop(process):
     assert process.wait(30) == 0
 
 
+def logged_errors(cluster):
+    *whole_lines, _being_written = cluster.said("projector").split("\n")
+    entries = [json.loads(line) for line in whole_lines]
+    return [entry for entry in entries if entry["level"] in ("error", "critical")]
+
+
 def topic_records(cluster, name):
     partition = kafka.Partition(cluster.settings.projection_topic(name), HOME)
     ends = kafka.end_offsets(kafka.admin(cluster.settings), [partition])
@@ -111,7 +118,7 @@ def test_the_audit_is_clean_through_every_kind_of_restart(pipeline, writer):
         audit_after_assignments(3)
         pipeline.start("projector")
         audit_after_assignments(5)
-        assert "ERROR" not in pipeline.said("projector")
+        assert logged_errors(pipeline) == []
         first.send_signal(signal.SIGSTOP)
         audit_after_assignments(6)
         first.send_signal(signal.SIGCONT)
