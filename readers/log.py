@@ -328,7 +328,7 @@ class EventLog(ChatReader):
     def _entity_subscription(
         self, projection: Projection | str, chat_id: str, after: int, timeout: float | None
     ) -> Subscription[Entity]:
-        changes = EntityChanges(self.projection(projection), chat_id, after, self.resolve)
+        changes = EntityChanges(self.projection(projection), after, self.resolve)
         follower = Follower(self._feed, self._selection, chat_id, after=0)
         return Subscription(follower, changes.fold, Patience(f"a change in chat {chat_id!r}", timeout))
 

@@ -8,7 +8,7 @@ To add a metric:
    each record. The worker then serves it on `/metrics`; a series with labels appears when it is first used.
 3. Keep the values of each label few. Pass a tenant's id through `tenant_label`, and never label by chat.
 4. If operators should watch it, add a panel in `deploy/production/grafana/dashboards`, or a rule in
-   `deploy/production/alerts.yml` with a case in `tests/integration/test_monitoring.py`.
+   `deploy/production/alerts.yml` with a case in `tests/integration/deployment/test_monitoring.py`.
 
 A value that is measured at each scrape belongs in a function such as `lag_metrics` or `writer_metrics` instead.
 """

@@ -12,7 +12,8 @@ To add a new kind of record:
    clock or a line number, so that ingesting the file again, or after it has grown, stores nothing twice.
    `Occurrences` tells identical records apart. Honour the tenant and the chat in `ImportOptions`.
 3. Raise `InvalidEventError` to refuse the rest of the record, or yield one to refuse a part and go on.
-4. Add a branch to `_events_of`, tests to `tests/unit/test_importers.py`, and the format to `docs/writing.md`.
+4. Add a branch to `_events_of`, tests to `tests/unit/producers/test_importers.py`, and the format
+   to `docs/writing.md`.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,6 @@
-"""Projections' entities: from the live table, or as they change in a chat."""
+"""Reading a projection's entities from the live table."""
 
 from collections.abc import Callable, Iterable, Iterator
-from copy import deepcopy
 from heapq import merge
 from itertools import chain, starmap
 from operator import attrgetter
@@ -15,7 +14,6 @@ from turnlog.schemas.payloads.json_text import from_json
 from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX
 from turnlog.schemas.records.entity import DEFERRED_STATUS, EntityRecord
 from turnlog.schemas.records.event import check_id
-from turnlog.schemas.records.removal import TOMBSTONES
 
 # These are in the order of EntityRecord's fields, in which "" stands for NULL.
 _RECORD_COLUMNS = """
@@ -102,35 +100,3 @@ def _matches_status(entity: Entity, status: str | None) -> bool:
     if status is None:
         return True
     return isinstance(entity.state, dict) and entity.state.get("status") == status
-
-
-class Watch:
-    """A watch folds a chat's rows, from its first on, and collects the entities that change after row `after`."""
-
-    def __init__(self, projection: Projection, chat_id: str, after: int) -> None:
-        self.chat_id = chat_id
-        self.seen = 0
-        """This is the sequence number of the last row that was fed."""
-        self._after = after
-        self._fold = Fold(projection)
-        self._changed: dict[str, Entity] = {}
-
-    def feed(self, rows: Iterable[Row]) -> None:
-        """Fold in the chat's next rows. A tombstone discards the state and the changes that came before it."""
-        for row in rows:
-            self.seen = row.sequence_number
-            if row.event_type in TOMBSTONES:
-                self._fold = Fold(self._fold.projection)
-                self._changed = {}
-            entity = self._fold.apply(row)
-            if entity and row.sequence_number > self._after:
-                self._changed[entity.key] = entity
-
-    def changes(self) -> list[Entity]:
-        """Return a copy of each entity that has changed since the last call.
-
-        They are ordered by sequence number, so a reader can resume after the last one that it has seen.
-        """
-        changed = sorted(self._changed.values(), key=attrgetter("sequence_number"))
-        self._changed = {}
-        return [deepcopy(entity) for entity in changed]

@@ -88,7 +88,7 @@ async def stream_projection(caller: CanRead, chat_id: str, name: str, after: Pos
     resumes with `Last-Event-ID`. An unknown projection is a 422.
     """
     log = caller.tenant.log
-    changes = EntityChanges(log.projection(name), chat_id, after, log.resolve)
+    changes = EntityChanges(log.projection(name), after, log.resolve)
 
     def fold(rows: list[Row], is_behind: bool) -> str:
         entities = changes.fold(rows, is_behind)

@@ -4,7 +4,7 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from support.api import Api, new_key
-from support.stacks import Cluster, Deployment
+from support.stacks import Cluster, running_stack
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime.migrate import migrate
@@ -13,13 +13,8 @@ from turnlog.runtime.migrate import migrate
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """The local stack, with its workers."""
-    stack = Deployment(tmp_path_factory.mktemp("stack"))
-    try:
-        stack.run("up", "--detach")
+    with running_stack(tmp_path_factory.mktemp("stack")) as stack:
         yield stack
-        assert "Traceback" not in "".join(file.read_text() for file in stack.home.glob("logs/*.log"))
-    finally:
-        stack.run("down")
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import time
 from contextlib import closing
-from pathlib import Path
 
 import httpx
 import pytest
@@ -18,13 +17,14 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.api import delta
+from support.manual import ROOT
 from support.stacks import eventually
 from turnlog.deploy.local.programs import from_conda_forge
 from turnlog.deploy.local.state import StackState
 from turnlog.runtime import metrics
 from turnlog.runtime.worker import health
 
-FILES = Path(__file__).parents[2] / "deploy/production"
+FILES = ROOT / "deploy/production"
 DASHBOARDS = {file.stem: json.loads(file.read_text()) for file in (FILES / "grafana/dashboards").iterdir()}
 RULES = {rule["alert"]: rule for rule in yaml.safe_load((FILES / "alerts.yml").read_text())["groups"][0]["rules"]}
 PROMTOOL = shutil.which("promtool") or shutil.which("promtool", path=FILES.parents[1] / "build/prometheus/usr/bin")

@@ -2,12 +2,12 @@ import json
 import re
 from collections import defaultdict
 from hashlib import sha256
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.manual import ROOT
 from support.samples import event, events
 from turnlog.integrity.chain import row_hash
 from turnlog.integrity.stamping import Head, stamp
@@ -97,7 +97,7 @@ def test_the_overlay_lets_go_only_of_what_is_flushed():
     assert (list(overlay.heads), overlay.events, overlay.size_bytes) == ([("acme", "c")], {}, 0)
 
 
-HASH_PAGE = (Path(__file__).parents[2] / "docs/hash.md").read_text(encoding="utf-8")
+HASH_PAGE = (ROOT / "docs/hash.md").read_text(encoding="utf-8")
 
 
 def documented_hash():

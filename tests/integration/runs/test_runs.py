@@ -5,16 +5,16 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from support.manual import ROOT
 from support.samples import event
 from support.stacks import eventually
 from turnlog.readers import EventLog, EventRejectedError
 from turnlog.schemas.avro.codec import EVENTS
 
-MANUAL = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/runs.md").read_text(encoding="utf-8")
 
 # Runs the manual's agent, notes each call that it makes, and dies before or after one of its writes.
 KILLER = """

@@ -5,7 +5,6 @@ import json
 import tarfile
 from contextlib import suppress
 from importlib.resources import files
-from pathlib import Path
 
 import avro.compatibility
 import avro.io
@@ -15,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.manual import ROOT
 from support.samples import event, events
 from turnlog.schemas import InvalidEventError, Row
 from turnlog.schemas.avro.codec import (
@@ -34,7 +34,7 @@ from turnlog.schemas.records.row import RowRecord
 from turnlog.schemas.times import to_datetime
 
 MARKER = b"\xc3\x01"
-STORED = Path(__file__).parents[1] / "stored"
+STORED = ROOT / "tests/stored"
 CODECS = [EVENTS, ROWS, DEAD_LETTERS, ENTITIES]
 
 # Records with these fingerprints may be in users' topics, so no line here ever changes. A change of shape is a new

@@ -2,10 +2,10 @@
 
 import tarfile
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 
+from support.manual import ROOT
 from turnlog.integrity.chain import row_hash
 from turnlog.producers.delivery.spool import Spool
 from turnlog.readers import EventLog, verify_bundle
@@ -14,7 +14,7 @@ from turnlog.runtime.postgres.connections import connect
 from turnlog.schemas.avro.codec import DEAD_LETTERS, ENTITIES, EVENTS, ROWS
 
 
-@pytest.fixture(params=sorted((Path(__file__).parents[1] / "stored").glob("*.tar.gz")), ids=lambda file: file.name)
+@pytest.fixture(params=sorted((ROOT / "tests/stored").glob("*.tar.gz")), ids=lambda file: file.name)
 def sample(request, tmp_path):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path / "sample")

@@ -1,8 +1,7 @@
 """The log table's SQL stays in one package."""
 
-from pathlib import Path
+from support.manual import ROOT
 
-ROOT = Path(__file__).parents[2]
 LOG_TABLE_PACKAGE = ROOT / "runtime" / "postgres" / "log_table"
 
 
