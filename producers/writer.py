@@ -192,7 +192,7 @@ class EventLogWriter(Writer):
     - `on_error` gets a `DeliveryError` for each event that is spooled or lost. It may run on the writer's thread, so
       it must not flush.
     - `wait_until` is a platform's hook that keeps the process alive. It gets a future for each write, which gives
-      True once the event is delivered, and False once it is spooled or the writer has closed without delivering it.
+      True once the event is delivered, and False once it is spooled or lost.
 
     Raises InvalidEventError for a tenant id or a manifest that the log cannot hold, and SettingsError for settings
     that cannot be used. Kafka need not be reachable.
@@ -229,9 +229,9 @@ class EventLogWriter(Writer):
         delivery = self._delivery
         if delivery is None:
             delivery = self._restart()
-        delivery.put(event)
+        is_queued = delivery.put(event)
         if self.wait_until:
-            self.wait_until(delivery.when_safe())
+            self.wait_until(delivery.when_safe() if is_queued else _future_of_lost_event())
 
     def flush(self, timeout: float | None = DEFAULT_TIMEOUT_S) -> FlushResult:
         """Wait until Kafka has confirmed everything written so far, and return how the events fared.
@@ -285,6 +285,12 @@ class EventLogWriter(Writer):
                 self._delivery = Delivery(self._settings, self._on_error)
                 teardown.guard(self)
             return self._delivery
+
+
+def _future_of_lost_event() -> Future[bool]:
+    future: Future[bool] = Future()
+    future.set_result(False)
+    return future
 
 
 def _with_mime_type(payload_json: str) -> str:

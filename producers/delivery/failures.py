@@ -40,9 +40,12 @@ class FailureReporter:
             self.lost += 1
             self._call_back(error)
 
-    def remember_unreadable(self, count: int) -> None:
-        """Remember one failure for a spool file that is damaged or gone. It has no id, as the ids were in the file."""
-        self._remembered.append(DeliveryError("", f"{count} spooled events cannot be read", spooled=False))
+    def report_unreadable(self, count: int) -> None:
+        """Report the events of a damaged or missing spool file as lost, in one error: their ids were in the file."""
+        error = DeliveryError("", f"{count} spooled events cannot be read", spooled=False)
+        self._remembered.append(error)
+        self.lost += count
+        self._call_back(error)
 
     def log_spool_error(self, events: Sequence[PackedEvent], error: OSError) -> None:
         """Log that the spool refused these events, which therefore stay in memory."""

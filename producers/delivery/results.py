@@ -13,7 +13,7 @@ class DeliveryError(TurnlogError):
     local disk and will be sent when Kafka is back; otherwise it is lost. `code` is always 4001.
 
     If one of the writer's own spool files is damaged or deleted, a single error with an empty `event_id` stands for
-    all its events in `FlushResult.failed`.
+    all its events.
     """
 
     code: ClassVar[int] = 4001
@@ -25,6 +25,8 @@ class DeliveryError(TurnlogError):
         self.spooled = spooled
 
     def __str__(self) -> str:
+        if not self.event_id:
+            return f"error {self.code}: {self.reason}"
         fate = "spooled" if self.spooled else "lost"
         return f"error {self.code}: event {self.event_id} is {fate}: {self.reason}"
 

@@ -63,9 +63,11 @@ class Delivery:
         # It is acquired before `_queue.changed`, and is reentrant so that a signal handler can flush.
         self._front_lock = threading.RLock()
         # These count this writer's own events, not adopted ones. `_queue.changed` guards them.
-        self._confirmed = 0
+        # An event is settled once Kafka has confirmed it, or its spool file has proved unreadable.
+        self._settled = 0
+        self._delivered = 0
         self._spooled = 0
-        self._confirmed_at_last_flush = 0
+        self._delivered_at_last_flush = 0
         # These are times by `time.monotonic()`, which only the sending thread uses.
         self._adopt_at = 0.0
         self._spool_at = 0.0
@@ -73,20 +75,22 @@ class Delivery:
 
     # What the application's threads call
 
-    def put(self, event: Event) -> None:
-        """Queue an event, or report it as lost if the queue is full.
+    def put(self, event: Event) -> bool:
+        """Queue an event and return True, or report it as lost and return False if the queue is full.
 
         Raises InvalidEventError if its payload is too large, and TurnlogError after `close`.
         """
         packed = self._packer.pack(event)
-        if not self._queue.put(packed):
-            reason = f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem()}"
-            self._failures.report_lost([packed], reason)
+        if self._queue.put(packed):
+            return True
+        reason = f"{MAX_QUEUED_BYTES // MIB} MiB of events are waiting; {self._problem()}"
+        self._failures.report_lost([packed], reason)
+        return False
 
     def counts(self) -> Counts:
         """Return how many events have been written, delivered and lost, and how many are queued."""
         return Counts(
-            written=self._queue.added, delivered=self._confirmed, lost=self._failures.lost, queued=len(self._queue)
+            written=self._queue.added, delivered=self._delivered, lost=self._failures.lost, queued=len(self._queue)
         )
 
     def when_safe(self) -> Future[bool]:
@@ -100,7 +104,7 @@ class Delivery:
         with self._queue.changed:
             written = self._queue.added
             self._queue.changed.notify_all()
-            is_in_time = self._queue.wait_until(lambda: self._confirmed >= written, timeout)
+            is_in_time = self._queue.wait_until(lambda: self._settled >= written, timeout)
         if timeout and not is_in_time:
             self._spool_queue()
         return self._result(written)
@@ -108,7 +112,7 @@ class Delivery:
     def close(self, timeout: float | None) -> FlushResult:
         """Wait for Kafka, stop the thread, spool what is left, and report as lost what cannot be spooled."""
         with self._queue.changed:
-            self._queue.changed.wait_for(lambda: self._confirmed >= self._queue.added, timeout)
+            self._queue.changed.wait_for(lambda: self._settled >= self._queue.added, timeout)
             self._queue.close()
         self._queue.join(_JOIN_TIMEOUT_S)
         with self._front_lock:
@@ -151,19 +155,22 @@ class Delivery:
 
     def _send_from_spool(self, segment: Segment) -> None:
         chunk = packed_events(segment.read())
-        if segment.own_events and not chunk:
-            self._failures.remember_unreadable(segment.own_events)
-            # They are counted as confirmed below, so that no flush waits for them, but none may call them delivered.
-            self._confirmed_at_last_flush += segment.own_events
-        if not self._send_until_confirmed(chunk):
+        is_readable = bool(chunk)
+        if is_readable and not self._send_until_confirmed(chunk):
             return
         with self._front_lock:
-            if not self._queue.is_closed:  # `close` hands the spool on to other writers
-                self.spool.remove_first()
-                with self._queue.changed:
-                    self._spooled -= segment.own_events
-                    self._confirmed += segment.own_events
-                    self._queue.changed.notify_all()
+            if self._queue.is_closed:  # `close` hands the spool on to other writers
+                return
+            self.spool.remove_first()
+            if segment.own_events and not is_readable:
+                # The report comes first, so that a flush which the loss ends has it in its result.
+                self._failures.report_unreadable(segment.own_events)
+            with self._queue.changed:
+                self._spooled -= segment.own_events
+                self._settled += segment.own_events
+                if is_readable:
+                    self._delivered += segment.own_events
+                self._queue.changed.notify_all()
         self._end_waits()
 
     def _send_from_queue(self, chunk: list[PackedEvent]) -> None:
@@ -172,7 +179,8 @@ class Delivery:
         with self._front_lock, self._queue.changed:
             if self._queue.starts_with(chunk):  # if it was spooled meanwhile, it is sent once more from there
                 self._queue.take(len(chunk))
-                self._confirmed += len(chunk)
+                self._settled += len(chunk)
+                self._delivered += len(chunk)
                 self._queue.changed.notify_all()
         self._end_waits()
 
@@ -230,18 +238,18 @@ class Delivery:
     def _end_waits(self) -> None:
         """End the futures whose events have left the queue. Their callbacks run here, outside the queue's lock."""
         for waiter in self._queue.take_waiters():
-            waiter.future.set_result(waiter.position <= self._confirmed)
+            waiter.future.set_result(waiter.position <= self._settled)
 
     def _result(self, written: int) -> FlushResult:
         """Say where the first `written` events are, and what was delivered and lost since the last result."""
         with self._queue.changed:
-            unconfirmed = max(0, written - self._confirmed)
+            unconfirmed = max(0, written - self._settled)
             spooled = min(self._spooled, unconfirmed)
             pending = [event.event_id for event in self._queue.peek(unconfirmed - spooled)]
             # A closed writer keeps its failures, so that a flush in another thread does not look successful.
             failed = self._failures.recent(forget=not self._queue.is_closed)
-            delivered = self._confirmed - self._confirmed_at_last_flush
-            self._confirmed_at_last_flush = self._confirmed
+            delivered = self._delivered - self._delivered_at_last_flush
+            self._delivered_at_last_flush = self._delivered
         if failed:
             problem = failed[-1].reason
         elif spooled or pending:

@@ -1,9 +1,12 @@
 import socket
+import threading
+from pathlib import Path
 
 import pytest
 
 from turnlog.producers import EventLogWriter
 from turnlog.producers.delivery import queue as delivery
+from turnlog.producers.delivery import writer_delivery
 from turnlog.runtime import Settings
 from turnlog.schemas import InvalidEventError, TurnlogError
 
@@ -55,3 +58,55 @@ def test_a_flush_that_a_close_cuts_short_does_not_look_successful(writer):
     delivery_of_writer = writer._delivery
     assert not writer.close(timeout=0)
     assert not delivery_of_writer.flush(None)
+
+
+class FakeSender:
+    """A stand-in for Kafka, which confirms every chunk while `is_up` is set."""
+
+    problem = None
+
+    def __init__(self):
+        self.is_up = threading.Event()
+
+    def send(self, chunk, keep_waiting):
+        return self.is_up.is_set()
+
+    def stop(self):
+        pass
+
+
+@pytest.fixture
+def kafka(monkeypatch):
+    sender = FakeSender()
+    monkeypatch.setattr(writer_delivery, "Sender", lambda settings: sender)
+    return sender
+
+
+def test_the_future_of_an_event_that_a_full_queue_refuses_is_false(kafka, writer, monkeypatch):
+    monkeypatch.setattr(delivery, "MAX_QUEUED_BYTES", 1)
+    futures = []
+    writer.wait_until = futures.append
+    writer.write("queued")
+    writer.write("refused")
+    kafka.is_up.set()
+    assert [future.result(10) for future in futures] == [True, False]
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(b"damaged")], ids=["deleted", "damaged"])
+def test_the_events_of_an_unreadable_spool_file_are_reported_as_lost(kafka, failures, tmp_path, harm):
+    settings = Settings(bootstrap_servers="127.0.0.1:1", home=tmp_path)
+    with EventLogWriter(settings=settings, on_error=failures.append) as writer:
+        for events_in_file in (1, 3, 1):
+            for _ in range(events_in_file):
+                writer.write("note")
+            writer.flush(timeout=0.01)
+        _first, second, _third = sorted(settings.spool_folder().glob("*/*.gz"))
+        harm(second)
+        kafka.is_up.set()
+        result = writer.flush()
+        outcomes, *_ = writer.collect()
+    [lost] = [error for error in failures if not error.spooled]
+    assert str(lost) == "error 4001: 3 spooled events cannot be read"
+    assert (result.delivered, result.spooled, result.failed) == (2, 0, [lost])
+    counts = {sample.labels["outcome"]: sample.value for sample in outcomes.samples}
+    assert counts == {"written": 5, "delivered": 2, "lost": 3}
