@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from turnlog.producers.importers.json_stream import with_floats
 from turnlog.producers.importers.options import ImportOptions
 from turnlog.producers.importers.timestamps import parse_time_us
 from turnlog.schemas import Event, InvalidEventError, TurnlogError
@@ -41,6 +42,9 @@ _FIELD_BY_SPELLING = {
 _DECIMAL_TEXT = re.compile(r" *[0-9]+(\.[0-9]+)? *")
 # An id may be derived from the checked event, so this one stands in for it during the check.
 _PLACEHOLDER_ID = "made below"
+_MAY_HOLD_FLOATS = (msgspec.Raw, list, dict)
+# A time is read from its digits, and the others are the payload or may move into it.
+_KEEP_THEIR_DIGITS = ("payload", "created_at", "domain", "kind", "offloaded")
 
 
 def event_from_json(record: object, options: ImportOptions, make_id: Callable[[Event, bool], str]) -> Event:
@@ -128,6 +132,8 @@ def _set(fields: dict[str, Any], name: str, value: Any) -> None:
             value = float(bytes(value))
         elif isinstance(value, str) and _DECIMAL_TEXT.fullmatch(value):
             value = float(value)
+    if name not in _KEEP_THEIR_DIGITS and isinstance(value, _MAY_HOLD_FLOATS):
+        value = with_floats(value)
     first_value = fields.setdefault(name, value)
     if first_value != value:
         raise InvalidEventError(f"the record gives {name} twice, with different values")

@@ -59,6 +59,20 @@ def records_in(file: BinaryIO) -> Iterator[Record | BadRecord]:
     text.detach()  # The caller closes the file.
 
 
+def with_floats(value: Any, levels: int = MAX_NESTING) -> Any:
+    """Return a part of a record with a float for each `msgspec.Raw`, down to a depth of `levels`.
+
+    Use it on a value that a refusal may quote, since a `Raw` prints as its memory address.
+    """
+    if isinstance(value, msgspec.Raw):
+        return float(bytes(value))
+    if levels and isinstance(value, list):
+        return [with_floats(item, levels - 1) for item in value]
+    if levels and isinstance(value, dict):
+        return {name: with_floats(item, levels - 1) for name, item in value.items()}
+    return value
+
+
 class JsonStream:
     """A JSON stream iterates over the records of a text stream, and finds its way past those that are broken.
 

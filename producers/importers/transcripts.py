@@ -5,6 +5,7 @@ from typing import Any
 
 from turnlog.producers.importers.drafts import IDS_PER_POSITION, Draft, objects_in, parse_arguments
 from turnlog.producers.importers.json_events import as_text
+from turnlog.producers.importers.json_stream import with_floats
 from turnlog.producers.importers.occurrences import Occurrences
 from turnlog.producers.importers.options import ImportOptions
 from turnlog.schemas import Event, InvalidEventError
@@ -67,7 +68,7 @@ def events_from_transcript(
             is_users_message = part == 0 and message["role"] == "user"
             optional = {
                 "actor_type": "user" if is_users_message else "system",
-                "tool_call_id": as_text(draft.tool_call_id),
+                "tool_call_id": as_text(with_floats(draft.tool_call_id)),
             }
             event_id = derive_id(name, position + part)
             try:

@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from turnlog.producers.importers.json_stream import with_floats
 from turnlog.schemas import InvalidEventError
 from turnlog.schemas.limits import MAX_NESTING
 
@@ -83,7 +84,8 @@ def spans_of(request: Json) -> Iterator[Span | InvalidEventError]:
                 try:
                     yield _span(span, resource, scope)
                 except InvalidEventError as error:
-                    yield InvalidEventError(f"span {span.get('name')!r:.60}: {error}", error.code)
+                    name = with_floats(span.get("name"))
+                    yield InvalidEventError(f"span {name!r:.60}: {error}", error.code)
 
 
 def _span(span: Json, resource: Json, scope: Json) -> Span:
@@ -214,7 +216,7 @@ def _number(value: Any) -> Decimal:
     try:
         return Decimal(digits)
     except ArithmeticError:
-        raise InvalidEventError(f"{value!r:.60} is not a number", "malformed") from None
+        raise InvalidEventError(f"{with_floats(value)!r:.60} is not a number", "malformed") from None
 
 
 def _integer(value: Any) -> int:
