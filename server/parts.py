@@ -26,7 +26,11 @@ class Parts:
         self.tenants = Tenants(settings, self._read_pool)
         self.publisher = Publisher(settings)
         self.feed = Feed(
-            settings, self._feed_pool.database_of(NO_TENANT), waits_out=Exception, on_round=self._report_round
+            settings,
+            self._feed_pool.database_of(NO_TENANT),
+            waits_out=Exception,
+            on_round=self._report_round,
+            shares_rows=True,
         )
 
     @contextmanager

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from turnlog.readers.following.patience import Deadline
 from turnlog.readers.following.waiters import TaskWaiter, ThreadWaiter, Waiter, release_all
 from turnlog.runtime import Settings
@@ -54,6 +56,9 @@ class Feed:
     If a round raises a `waits_out` error, the followers go on waiting and the next wake-up tries again. After any other
     error they page by themselves, so that each meets the error in its own thread or task. `on_round` is called in the
     feed's thread after each round, at least twice a second, with the round's error or None.
+
+    Each follower gets rows of its own, since a row's `payload` can be changed. With `shares_rows`, the followers of a
+    chat get the same objects, and must leave them as they are.
     """
 
     def __init__(
@@ -63,12 +68,14 @@ class Feed:
         *,
         waits_out: type[Exception] = DatabaseUnavailableError,
         on_round: Callable[[Exception | None], None] = lambda error: None,
+        shares_rows: bool = False,
     ) -> None:
         self.wake_count = 0
         self._settings = settings
         self._database = database
         self._waits_out = waits_out
         self._on_round = on_round
+        self._shares_rows = shares_rows
         self._closed = threading.Event()
         self._round_is_due = threading.Event()
         self._lock = threading.Lock()
@@ -229,7 +236,7 @@ class Feed:
                 request.answer = Answer([], BEHIND)
             self._release(requests)
             return error
-        self._release(_answer(requests, found, wake_count))
+        self._release(_answer(requests, found, wake_count, shares_rows=self._shares_rows))
         return None
 
     def _release(self, requests: list[_Request]) -> None:
@@ -245,7 +252,9 @@ def _earliest_positions(requests: list[_Request]) -> dict[Chat, int]:
     return positions
 
 
-def _answer(requests: list[_Request], found: dict[Chat, list[Row]], wake_count: int) -> list[_Request]:
+def _answer(
+    requests: list[_Request], found: dict[Chat, list[Row]], wake_count: int, *, shares_rows: bool
+) -> list[_Request]:
     """Give each request its part of a round's rows, and return those that have a reason to stop waiting."""
     nothing_new = Answer([], wake_count)
     answered = []
@@ -256,6 +265,8 @@ def _answer(requests: list[_Request], found: dict[Chat, list[Row]], wake_count: 
             continue
         first_new = bisect_right(rows, request.after, key=_sequence_number_of)
         new_rows = rows[first_new:]
+        if not shares_rows:
+            new_rows = [replace(row) for row in new_rows]
         may_have_more = len(rows) == ROWS_PER_CHAT
         request.answer = Answer(new_rows, BEHIND if may_have_more else wake_count)
         if new_rows or may_have_more:
