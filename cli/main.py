@@ -14,6 +14,7 @@ _INTERRUPTED_STATUS = 130
 # These top-level modules are installed only with the `server` extra.
 _SERVER_EXTRA = {
     "psutil",
+    "psycopg_pool",
     "rattler",
     "faust",
     "aiokafka",

@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 import pytest
 
+from turnlog.cli.main import _explain
 from turnlog.cli.parser import build_parser
 
 
@@ -39,3 +40,7 @@ def test_building_the_parser_imports_only_the_standard_library_and_the_command_l
     expected = ("turnlog.cli", "_sysconfigdata")
     others = {name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names}
     assert {name for name in others if not name.startswith(expected)} <= {"turnlog"}
+
+
+def test_a_missing_pool_library_is_explained_as_the_server_extra():
+    assert "`server` extra" in _explain(ModuleNotFoundError(name="psycopg_pool"))
