@@ -1,1 +1,1 @@
-"""This package is the `turnlog` command. It parses arguments, calls the other packages and prints the results."""
+"""The `turnlog` command, which parses arguments, calls the other packages and prints the results."""

@@ -1,4 +1,4 @@
-"""This module makes `python -m turnlog.cli` the same as `turnlog`."""
+"""`python -m turnlog.cli`, which is the same as `turnlog`."""
 
 from turnlog.cli.main import main
 

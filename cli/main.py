@@ -1,4 +1,4 @@
-"""This module is the entry point. It imports a command's module only when that command runs."""
+"""The entry point. A command's module is imported only when that command runs."""
 
 import io
 import logging

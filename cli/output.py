@@ -1,4 +1,4 @@
-"""These functions print results, so that text from the log never reaches a terminal as control characters."""
+"""Printing results. Text from the log never reaches a terminal as control characters."""
 
 import re
 import sys

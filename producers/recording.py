@@ -14,7 +14,7 @@ from turnlog.schemas.ids import new_id
 
 Chunk = TypeVar("Chunk")
 Decision = Literal["approve", "deny", "edit", "timeout"]
-"""An interrupt ends with one of these decisions."""
+"""The decisions with which an interrupt can end."""
 
 
 @contextmanager
@@ -104,7 +104,7 @@ class ToolCall:
     """The tool call that a `record_tool_call` block is recording."""
 
     id: str
-    """The call's events carry this as their `tool_call_id`."""
+    """The id that the call's events carry as their `tool_call_id`."""
     result: object = None
     """Set this to the tool's result before the block ends."""
 

@@ -211,7 +211,7 @@ class EventLogWriter(Writer):
     ) -> None:
         super().__init__(tenant_id, manifest, scrub)
         self.wait_until = wait_until
-        """This hook of a platform keeps the process alive. It gets a future for each write."""
+        """A platform's hook that keeps the process alive. It gets a future for each write."""
         if settings is None:
             settings = Settings.load()
         self._settings = settings.override(bootstrap_servers=bootstrap_servers)

@@ -1,4 +1,4 @@
-"""This package reads the log: `EventLog` from threads, and `AsyncEventLog` from asyncio tasks."""
+"""Reading the log: `EventLog` from threads, and `AsyncEventLog` from asyncio tasks."""
 
 from turnlog.integrity.bundle import BundleError, verify_bundle
 from turnlog.integrity.chain_walk import Damage, Verification

@@ -1,4 +1,4 @@
-"""This module holds the reader for asyncio.
+"""The reader for asyncio.
 
 Its methods are spelled out, since an editor shows only the signatures and docstrings that stand in the source. A test
 keeps them equal to EventLog's.
@@ -40,7 +40,7 @@ async def _streamed(method: Callable[P, Iterator[T]], /, *args: P.args, **kwargs
 
 
 class AsyncEventLog:
-    """An AsyncEventLog has EventLog's methods for asyncio: await those that return, and `async for` those that yield.
+    """EventLog's methods for asyncio: await those that return, and `async for` those that yield.
 
     Reads run in threads, so they do not block the event loop, and a task that waits in `tail`, `watch` or `wait_for`
     holds no thread. `settings` default to the environment's, and `database_url` overrides their address. The log

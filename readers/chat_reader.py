@@ -1,4 +1,4 @@
-"""This module holds the reads that need only a chat's rows, whether Postgres or memory keeps them."""
+"""The reads that need only a chat's rows, whether Postgres or memory keeps them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
@@ -31,7 +31,7 @@ class EventRejectedError(TurnlogError):
 
 
 class ChatReader(ABC):
-    """A ChatReader folds and prices one tenant's chats. A subclass supplies `iterate`, `wait_for` and `resolve`."""
+    """Folds and prices one tenant's chats. A subclass supplies `iterate`, `wait_for` and `resolve`."""
 
     tenant_id: str
     settings: Settings

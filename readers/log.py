@@ -1,4 +1,4 @@
-"""This module holds the reader, which is one tenant's view of the log in Postgres."""
+"""The reader: one tenant's view of the log in Postgres."""
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
@@ -40,7 +40,7 @@ from turnlog.schemas.records.event import DEFAULT_TENANT, check_id
 
 
 class EventLog(ChatReader):
-    """An EventLog reads one tenant's rows from Postgres, and needs no Kafka. Threads may share one.
+    """Reads one tenant's rows from Postgres, and needs no Kafka. Threads may share one.
 
     `settings` default to the environment's, and `database_url` overrides their address. The log connects when it is
     first used; end it with `close` or a `with` block. Given a `database`, it runs its queries there instead, and leaves
@@ -160,7 +160,7 @@ class EventLog(ChatReader):
 
     @property
     def has_checkpoints(self) -> bool:
-        """Return whether an artifact store is configured, in which `verify` can look for signed checkpoints."""
+        """Whether an artifact store is configured, in which `verify` can look for signed checkpoints."""
         return self.settings.artifact_address() is not None
 
     @cached_property

@@ -1,1 +1,1 @@
-"""This package serves the HTTP API and the inspector."""
+"""The HTTP API and the inspector."""

@@ -1,4 +1,4 @@
-"""This module assembles the ASGI application from the routes and two middlewares."""
+"""The ASGI application, assembled from the routes and two middlewares."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -27,7 +27,7 @@ _FAILURES: dict[int | str, dict[str, Any]] = {
 
 
 class _Edge:
-    """This middleware shows routes the path as it was sent, counts responses, and keeps them from running as pages."""
+    """Middleware that shows routes the path as it was sent, counts responses, and keeps them from running as pages."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -47,7 +47,7 @@ class _Edge:
 
 
 class _Gate:
-    """This middleware refuses a tenant that is over its limit before routing, which would be most of the cost."""
+    """Middleware that refuses a tenant that is over its limit before routing, which would be most of the cost."""
 
     def __init__(self, app: ASGIApp, tenants: Tenants) -> None:
         self._app = app

@@ -1,4 +1,4 @@
-"""This module turns a request's key into the caller from which every route starts."""
+"""Turning a request's key into the caller from which every route starts."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -33,7 +33,7 @@ register_url_convertor("id", _Escaped())
 
 @dataclass(frozen=True)
 class Caller:
-    """A Caller is the sender of one request: its key, the key's tenant, and the server's parts."""
+    """The sender of one request: its key, the key's tenant, and the server's parts."""
 
     parts: Parts
     tenant: Tenant
@@ -53,7 +53,7 @@ class Caller:
 
 
 class _Key(HTTPBearer):
-    """This dependency checks a request's key, its scope and its tenant's rate limit, and returns the Caller."""
+    """A dependency that checks a request's key, its scope and its tenant's rate limit, and returns the Caller."""
 
     def __init__(self, scope: KeyScope) -> None:
         super().__init__(scheme_name="key", description="From `turnlog keys create`.", auto_error=False)

@@ -1,4 +1,4 @@
-"""This module turns results and failures into responses."""
+"""Turning results and failures into responses."""
 
 import logging
 from collections.abc import Mapping

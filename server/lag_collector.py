@@ -1,4 +1,4 @@
-"""This module reports the pipeline's lag to Prometheus."""
+"""The pipeline's lag, for Prometheus."""
 
 import logging
 import threading
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class LagCollector:
-    """This Prometheus collector measures the workers' lag at each scrape."""
+    """A Prometheus collector that measures the workers' lag at each scrape."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings

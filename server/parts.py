@@ -1,4 +1,4 @@
-"""This module builds the parts that all of a server's requests share, and starts and stops them."""
+"""The parts that all of a server's requests share, and how they start and stop."""
 
 import asyncio
 import logging
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Parts:
-    """The Parts are the server's `tenants`, its `publisher` to Kafka, and the `feed` of its streams and waits."""
+    """The server's `tenants`, its `publisher` to Kafka, and the `feed` of its streams and waits."""
 
     def __init__(self, settings: Settings) -> None:
         self._read_pool = TenantPool(settings, size=READ_THREADS)

@@ -1,4 +1,4 @@
-"""This module finds the tenant of a key, and keeps each tenant to its share of the server."""
+"""Finding the tenant of a key, and keeping each tenant to its share of the server."""
 
 import asyncio
 import math
@@ -19,7 +19,7 @@ from turnlog.runtime.postgres.pool import TenantPool
 T = TypeVar("T")
 
 READ_THREADS = 16
-"""All tenants share this many threads for reading, and the pool has a connection for each."""
+"""The number of reading threads that all tenants share. The pool has a connection for each."""
 
 _THREADS_PER_TENANT = 2
 # A known key stays valid this long without Postgres, so that events still get in while it restarts.
@@ -31,7 +31,7 @@ _FLOODING_FOR_S = 0.9
 
 
 class Allowance:
-    """An Allowance is a token bucket that can go into debt, so a batch of any allowed size gets through at any rate."""
+    """A token bucket that can go into debt, so that a batch of any allowed size gets through at any rate."""
 
     def __init__(self, rate: int) -> None:
         self.rate = rate
@@ -41,7 +41,7 @@ class Allowance:
 
     @property
     def is_flooding(self) -> bool:
-        """Return whether the tenant was refused so recently that it cannot have obeyed the Retry-After."""
+        """Whether the tenant was refused so recently that it cannot have obeyed the Retry-After."""
         return time.monotonic() < self._refused_at + _FLOODING_FOR_S
 
     def spend(self, events: float) -> None:
@@ -63,7 +63,7 @@ class Allowance:
 
 
 class Tenant:
-    """A Tenant holds one tenant's reader and its use of this server.
+    """One tenant's reader and its use of this server.
 
     `database`, `log` and `selection` block, so a route uses them inside `read`. Postgres itself keeps them to this
     tenant's rows.
@@ -93,20 +93,20 @@ class Tenant:
 class _Known(NamedTuple):
     grant: Grant
     checked_at: float
-    """Postgres last confirmed the key at this time."""
+    """When Postgres last confirmed the key."""
     tried_at: float
-    """Postgres was last asked at this time, whether or not it answered."""
+    """When Postgres was last asked, whether or not it answered."""
 
 
 class _Lane(NamedTuple):
-    """A lane looks up one key at a time, on its own connection."""
+    """Looks up one key at a time, on its own connection."""
 
     lock: asyncio.Lock
     database: Database
 
 
 class Tenants:
-    """This holds the tenants that have called the server, and remembers their keys for a moment."""
+    """The tenants that have called the server, and a short-lived cache of their keys."""
 
     def __init__(self, settings: Settings, pool: TenantPool) -> None:
         self._settings = settings

@@ -1,4 +1,4 @@
-"""This module runs the server as a process."""
+"""Running the server as a process."""
 
 import logging
 import socket

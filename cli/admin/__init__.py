@@ -1,1 +1,1 @@
-"""These commands run turnlog and manage its tenants."""
+"""The commands that run turnlog and manage its tenants."""

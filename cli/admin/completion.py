@@ -1,4 +1,4 @@
-"""This module carries out `turnlog completion`."""
+"""The `turnlog completion` command."""
 
 from argparse import Namespace
 

@@ -1,4 +1,4 @@
-"""This module carries out `turnlog demo`, and runs the simulated agent that the demo leaves behind."""
+"""The `turnlog demo` command, and the simulated agent that it leaves behind."""
 
 import os
 import secrets

@@ -1,4 +1,4 @@
-"""This module carries out `turnlog spool drain`."""
+"""The `turnlog spool drain` command."""
 
 from argparse import Namespace
 

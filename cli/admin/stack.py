@@ -1,4 +1,4 @@
-"""These commands start, stop and show the local stack."""
+"""The commands that start, stop and show the local stack."""
 
 from argparse import Namespace
 from typing import Any

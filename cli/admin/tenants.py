@@ -1,4 +1,4 @@
-"""These commands manage tenants and their API keys."""
+"""The commands that manage tenants and their API keys."""
 
 import time
 from argparse import Namespace

@@ -1,4 +1,4 @@
-"""These commands set up, change and run a production deployment."""
+"""The commands that set up, change and run a production deployment."""
 
 from argparse import Namespace
 

@@ -1,1 +1,1 @@
-"""These commands add, read, check and remove a tenant's data."""
+"""The commands that add, read, check and remove a tenant's data."""

@@ -1,4 +1,4 @@
-"""These commands list and print artifacts, the large values that were offloaded from a chat's payloads."""
+"""The commands that list and print artifacts, the large values that were offloaded from a chat's payloads."""
 
 import sys
 from argparse import Namespace

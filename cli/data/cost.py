@@ -1,4 +1,4 @@
-"""These commands report the tokens and the cost of model calls."""
+"""The commands that report the tokens and the cost of model calls."""
 
 from argparse import Namespace
 from collections.abc import Sequence

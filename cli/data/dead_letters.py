@@ -1,4 +1,4 @@
-"""This module carries out `turnlog dead-letters`."""
+"""The `turnlog dead-letters` command."""
 
 from argparse import Namespace
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""These commands remove chats: `erase` on request, and `expire` by each tenant's retention policy."""
+"""The commands that remove chats: `erase` on request, and `expire` by each tenant's retention policy."""
 
 import getpass
 from argparse import Namespace

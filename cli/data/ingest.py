@@ -1,4 +1,4 @@
-"""This module carries out `turnlog ingest`."""
+"""The `turnlog ingest` command."""
 
 import gc
 import io
@@ -22,7 +22,7 @@ _GC_THRESHOLD = 200_000
 
 
 class _TrackedFile(io.FileIO):
-    """This file advances a progress bar as it is read."""
+    """A file that advances a progress bar as it is read."""
 
     progress: "tqdm[Any]"
 

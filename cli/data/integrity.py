@@ -1,4 +1,4 @@
-"""These commands verify and export chats, and manage the keys that sign checkpoints."""
+"""The commands that verify and export chats, and manage the keys that sign checkpoints."""
 
 import sys
 from argparse import Namespace

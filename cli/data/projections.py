@@ -1,4 +1,4 @@
-"""These commands fold a chat into its state, and query, rebuild and audit the live projections."""
+"""The commands that fold a chat into its state, and query, rebuild and audit the live projections."""
 
 from argparse import Namespace
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""These commands print a chat's rows and list the chats. The other commands open the log through this module too."""
+"""The commands that print a chat's rows and list the chats, and the helpers with which all commands open the log."""
 
 import gc
 import sys

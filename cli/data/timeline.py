@@ -1,4 +1,4 @@
-"""These commands show a run to a person. On a terminal they print tables, and in a pipe they print JSON."""
+"""The commands that show a run to a person. They print tables on a terminal, and JSON in a pipe."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""This package declares the commands and their arguments.
+"""The declarations of the commands and their arguments.
 
 It imports only the standard library, so that `turnlog --help` is fast. For that reason a command names its handler as
 a string, and `turnlog.cli.main` imports the handler when the command runs.
@@ -11,7 +11,7 @@ from turnlog.cli.parser.data import add_data_commands
 
 
 class _Version(Action):
-    """This action looks up the version only when it is asked for, unlike argparse's own."""
+    """A `--version` action that looks up the version only when it is asked for, unlike argparse's own."""
 
     def __call__(self, parser: ArgumentParser, *_: object, **__: object) -> None:
         from importlib.metadata import version  # slow to import

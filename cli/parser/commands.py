@@ -1,4 +1,4 @@
-"""These functions add a command, or a group of commands, to a parser."""
+"""Helpers that add a command, or a group of commands, to a parser."""
 
 from argparse import ArgumentParser, _SubParsersAction
 from typing import TypeAlias
@@ -6,7 +6,7 @@ from typing import TypeAlias
 from turnlog.cli.parser.values import a_name
 
 Commands: TypeAlias = "_SubParsersAction[ArgumentParser]"
-"""This is what `add_subparsers` returns: the set of commands under one parser."""
+"""The commands under one parser, as `add_subparsers` returns them."""
 
 
 def add_command(

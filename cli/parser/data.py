@@ -1,4 +1,4 @@
-"""This module declares the arguments of the commands that `turnlog.cli.data` carries out."""
+"""The arguments of the commands in `turnlog.cli.data`."""
 
 from turnlog.cli.parser.commands import Commands, add_command, add_group
 from turnlog.cli.parser.values import a_moment, a_name, a_timezone, an_age

@@ -1,4 +1,4 @@
-"""These functions parse the values of arguments. Each raises ArgumentTypeError, which argparse shows to the user."""
+"""Parsers for the values of arguments. Each raises ArgumentTypeError, which argparse shows to the user."""
 
 import re
 from argparse import ArgumentTypeError

@@ -18,7 +18,7 @@ class FailureReporter:
 
     def __init__(self, on_error: Callable[[DeliveryError], object] | None) -> None:
         self.lost = 0
-        """This many events have been reported as lost."""
+        """The number of events that have been reported as lost."""
         self._on_error = on_error
         self._remembered: deque[DeliveryError] = deque(maxlen=_MAX_REMEMBERED_FAILURES)
 

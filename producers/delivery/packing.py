@@ -21,7 +21,7 @@ class PackedEvent(msgspec.Struct, gc=False):
     record: bytes
     event_id: str
     is_large: bool
-    """This is true if the record still holds a payload that is large enough to offload."""
+    """Whether the record still holds a payload that is large enough to offload."""
 
 
 def _packed(event: Event, record: bytes) -> PackedEvent:

@@ -26,11 +26,11 @@ class Waiter(NamedTuple):
     """A caller who waits to learn what became of the events up to a position in the queue."""
 
     position: int
-    """This many events had been added to the queue when the wait began."""
+    """The number of events that had been added to the queue when the wait began."""
     future: Future[bool]
-    """Its result is True if Kafka has confirmed the events."""
+    """Gives True if Kafka has confirmed the events."""
     deadline: float
-    """The caller's patience ends at this `time.monotonic()`."""
+    """The `time.monotonic()` at which the caller gives up."""
 
 
 class SendQueue:
@@ -51,11 +51,11 @@ class SendQueue:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self.changed = threading.Condition(self._lock)
-        """This guards the queue. The owner holds it to make several calls atomic, and may guard its own state too."""
+        """The queue's lock. The owner holds it to make several calls atomic, and may guard its own state too."""
         self.added = 0
-        """This many events have ever been added."""
+        """The number of events that have ever been added."""
         self.size_bytes = 0
-        """The waiting events take about this much memory."""
+        """Roughly how much memory the waiting events take."""
         self.is_closed = False
         self._taken = 0
         self._events: deque[PackedEvent] = deque()

@@ -43,15 +43,15 @@ class FlushResult:
     """
 
     delivered: int = 0
-    """Kafka has confirmed this many events since the last flush."""
+    """The number of events that Kafka has confirmed since the last flush."""
     spooled: int = 0
-    """This many events are safe on this machine's disk, and will be sent when Kafka is back."""
+    """The number of events that are safe on this machine's disk, and will be sent when Kafka is back."""
     pending: list[str] = field(default_factory=list, repr=False)
-    """The events with these ids are in memory only. The writer keeps trying to send them."""
+    """The ids of the events that are in memory only. The writer keeps trying to send them."""
     failed: list[DeliveryError] = field(default_factory=list, repr=False)
-    """These events have been lost since the last flush. Only the latest 100,000 are listed."""
+    """The events that have been lost since the last flush. Only the latest 100,000 are listed."""
     problem: str | None = None
-    """This is the reason why events were not delivered, or None if all were."""
+    """Why events were not delivered, or None if all were."""
 
     def __bool__(self) -> bool:
         return not (self.spooled or self.pending or self.failed)

@@ -27,7 +27,7 @@ class Sender:
 
     def __init__(self, settings: Settings) -> None:
         self.problem: str | None = None
-        """This is the latest reason why a chunk has not got through. A confirmed chunk clears it."""
+        """The latest reason why a chunk has not got through. A confirmed chunk clears it."""
         self._settings = settings.override(kafka=_RETRIES | dict(settings.kafka))
         self._packer = Packer(settings)
         self._framing = framing_of(settings)

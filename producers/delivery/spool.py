@@ -28,7 +28,7 @@ class Segment(NamedTuple):
 
     file: Path
     own_events: int
-    """This writer put this many events in the file. It is 0 if another writer left the file."""
+    """The number of events that this writer put in the file, or 0 if another writer left it."""
 
     def read(self) -> list[bytes]:
         """Return the file's records. A missing or damaged file is logged and gives none; a damaged one is set aside."""
@@ -52,7 +52,7 @@ class Spool:
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.segments: deque[Segment] = deque()
-        """The segments are in the order in which they must be sent."""
+        """The segments, in the order in which they must be sent."""
         self._root = root
         self._max_bytes = max_bytes
         # Each folder is locked for as long as its file descriptor here stays open.

@@ -26,7 +26,7 @@ class Guarded(Protocol):
 
 
 open_writers: set[Guarded] = set()
-"""These writers are guarded. Each removes itself once it has closed."""
+"""The guarded writers. Each removes itself once it has closed."""
 
 
 def guard(writer: Guarded) -> None:

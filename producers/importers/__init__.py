@@ -1,4 +1,4 @@
-"""This package reads events from files: JSON events, chat transcripts, AG-UI streams and OpenTelemetry traces.
+"""Reading events from files: JSON events, chat transcripts, AG-UI streams and OpenTelemetry traces.
 
 In this package a record is one JSON value of a file, such as one line of JSON Lines. Start at `files.py`.
 """

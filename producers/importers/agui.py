@@ -1,4 +1,4 @@
-"""This module reads AG-UI event streams.
+"""The importer of AG-UI event streams.
 
 A thread is a chat. Each AG-UI event is kept whole, under turnlog's type where there is one. Here `kind` is the type of
 an AG-UI event, and `fields` is the rest of it, with names in camel case.
@@ -48,7 +48,7 @@ class _ToolCall:
 
 
 class _OpenChunks(NamedTuple):
-    """A message or a tool call that comes in chunks has no end event: the first other event ends it."""
+    """A message or a tool call that comes in chunks. It has no end event, so the first other event ends it."""
 
     kind: str
     id_field: str
@@ -56,7 +56,7 @@ class _OpenChunks(NamedTuple):
 
 
 class AguiStream:
-    """An AG-UI stream reads the AG-UI events of one file, in order.
+    """Reads the AG-UI events of one file, in order.
 
     Most of them name neither their thread nor their run, so it remembers those of the last RUN_STARTED.
     """

@@ -1,4 +1,4 @@
-"""This module holds what the importers of transcripts and AG-UI streams share: one record gives several events."""
+"""What the importers of transcripts and AG-UI streams share. In both, one record gives several events."""
 
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ IDS_PER_POSITION = 2**20
 
 
 class Draft(NamedTuple):
-    """A draft is an event that has no tenant, chat, id or time yet, and has not been checked."""
+    """An event that has no tenant, chat, id or time yet, and has not been checked."""
 
     type: str
     payload: dict[str, Any]

@@ -1,4 +1,4 @@
-"""This module turns a file into events, whatever kinds of record it holds.
+"""Turning a file into events, whatever kinds of record it holds.
 
 `json_stream.py` splits the file into records, and `_events_of` hands each record to the first importer that
 recognises it. A record that none recognises is read as a single event, by `json_events.py`.

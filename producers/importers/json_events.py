@@ -1,4 +1,4 @@
-"""This module reads one JSON object, with fields in camel or snake case, as one event.
+"""Reading one JSON object, with fields in camel or snake case, as one event.
 
 The HTTP API reads every event with it too, so the common case makes as few calls as it can.
 """
@@ -51,7 +51,7 @@ def event_from_json(record: object, options: ImportOptions, make_id: Callable[[E
     """Return the checked event that a record describes. Fields that an event does not have move into its payload.
 
     If the record has neither an id nor an idempotency key, `make_id` gives the id. It gets the event, and whether the
-    record has a time. This function raises `InvalidEventError` if the record cannot become an event.
+    record has a time. Raises `InvalidEventError` if the record cannot become an event.
     """
     if not isinstance(record, dict):
         raise InvalidEventError("a record must be a JSON object")

@@ -1,4 +1,4 @@
-"""This module splits a stream into records: JSON Lines, one JSON array, or pretty-printed objects in a row."""
+"""Splitting a stream into records: JSON Lines, one JSON array, or pretty-printed objects in a row."""
 
 import io
 import json
@@ -33,14 +33,14 @@ _NOT_UTF8 = "not UTF-8; save the file as UTF-8"
 
 
 class Record(NamedTuple):
-    """A record is one JSON value of a file, with the number of the line on which it starts."""
+    """One JSON value of a file, with the number of the line on which it starts."""
 
     line: int
     value: Any
 
 
 class BadRecord(NamedTuple):
-    """A bad record is a record, or a part of one, that cannot become an event.
+    """A record, or a part of one, that cannot become an event.
 
     `line` is the number of the line on which the record starts, counted from 1. `reason` tells the user what is wrong.
     """
@@ -74,7 +74,7 @@ def with_floats(value: Any, levels: int = MAX_NESTING) -> Any:
 
 
 class JsonStream:
-    """A JSON stream iterates over the records of a text stream, and finds its way past those that are broken.
+    """Iterates over the records of a text stream, and finds its way past those that are broken.
 
     `stream` must be opened with errors="surrogateescape", so that bad bytes cost only their own record.
     """

@@ -1,4 +1,4 @@
-"""This module tells a file's identical records apart, and derives ids for the records that have none."""
+"""Telling a file's identical records apart, and deriving ids for the records that have none."""
 
 import sqlite3
 from hashlib import sha256
@@ -12,7 +12,7 @@ _CACHE_KIB = 32_000
 
 
 class Occurrences:
-    """This counter knows how often one file has said each thing. It spills to disk, so a file may be of any size."""
+    """Counts how often one file has said each thing. It spills to disk, so a file may be of any size."""
 
     def __init__(self) -> None:
         self._database = sqlite3.connect("")  # An empty name gives a temporary database.

@@ -1,4 +1,4 @@
-"""This module reads times as people and programs spell them."""
+"""Reading times as people and programs spell them."""
 
 import re
 from contextlib import suppress
@@ -26,7 +26,7 @@ _LATEST_S = 10**11
 def parse_time_us(value: object, assumed_zone: tzinfo | None) -> int:
     """Return the microseconds since 1970 of a time in ISO 8601, as an HTTP date, or in Unix time.
 
-    A time without a zone is read in `assumed_zone`. This function raises `InvalidEventError` if there is none to
+    A time without a zone is read in `assumed_zone`. Raises `InvalidEventError` if there is none to
     assume, or if the value is not a time.
     """
     text = value.strip() if isinstance(value, str) else to_json(value)

@@ -1,4 +1,4 @@
-"""This module reads chat transcripts, `{"messages": [...]}`, with OpenAI's or Anthropic's tool calls."""
+"""The importer of chat transcripts, `{"messages": [...]}`, with OpenAI's or Anthropic's tool calls."""
 
 from collections.abc import Iterator
 from typing import Any

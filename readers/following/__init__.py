@@ -1,4 +1,4 @@
-"""This package follows chats as the sink stores their rows, for the Python readers and for the server alike.
+"""Following chats as the sink stores their rows, for the Python readers and for the server alike.
 
 - `feed` listens for the sink's commits, and reads the new rows of all waiting followers in one query.
 - `waiters` lets a thread or a task wait for the feed.

@@ -10,7 +10,7 @@ from turnlog.schemas.records.removal import TOMBSTONES
 
 
 class EntityChanges:
-    """This folds a chat from its first row on, and reports the entities that change after the row `after`."""
+    """Folds a chat from its first row on, and reports the entities that change after the row `after`."""
 
     def __init__(self, projection: Projection, after: int, resolve: Callable[[Row], Row]) -> None:
         self._projection = projection

@@ -1,4 +1,4 @@
-"""This module waits until one event is stored or rejected."""
+"""Waiting until one event is stored or rejected."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ _OLD_LETTER_US = 1_000_000
 
 
 class EventWait:
-    """An EventWait is one call of `wait_for`. It looks for the event's row or dead letter at each wake-up."""
+    """One call of `wait_for`, which looks for the event's row or dead letter at each wake-up."""
 
     def __init__(
         self, feed: Feed, selection: Selection, chat_id: str | None, event_id: str, timeout_s: float | None

@@ -26,17 +26,17 @@ ROWS_PER_CHAT = 100
 """A round reads at most this many rows of a chat, so that no chat delays the others."""
 
 BEHIND = -1
-"""This takes the place of a wake-up's number for a follower that must page by itself."""
+"""Stands in for a wake-up's number for a follower that must page by itself."""
 
 _sequence_number_of = attrgetter("sequence_number")
 
 
 class Answer(NamedTuple):
-    """An Answer holds the rows that follow a follower's position."""
+    """The rows that follow a follower's position."""
 
     rows: list[Row]
     current_at: int
-    """With these rows the follower has all that were stored at this wake-up. It is BEHIND if there may be more."""
+    """The wake-up as of which these rows bring the follower up to date, or BEHIND if there may be more."""
 
 
 @dataclass(eq=False, slots=True)
@@ -49,7 +49,7 @@ class _Request:
 
 
 class Feed:
-    """A Feed serves threads and tasks that wait for new rows, or just for the next wake-up.
+    """Serves threads and tasks that wait for new rows, or just for the next wake-up.
 
     It starts its two threads, the listener and the one that runs the rounds, when it is first waited on.
 
@@ -94,7 +94,7 @@ class Feed:
 
     @property
     def is_closed(self) -> bool:
-        """Return whether the feed is closed, after which every wait returns at once."""
+        """Whether the feed is closed, after which every wait returns at once."""
         return self._closed.is_set()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""This module keeps a reader's position in one chat, and gets the rows that follow it."""
+"""A reader's position in one chat, and the rows that follow it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
@@ -10,18 +10,18 @@ from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.schemas import Row
 
 InThread = Callable[[Callable[[], list[Row]]], Awaitable[list[Row]]]
-"""Such a function runs a blocking read off the event loop."""
+"""A function that runs a blocking read off the event loop."""
 
 
 class _Goal(NamedTuple):
-    """A follower that is behind pages up to the head that the chat had at this wake-up."""
+    """The head up to which a follower that is behind pages, and the wake-up at which it was read."""
 
     head: int
     wake_count: int
 
 
 class Follower:
-    """A Follower returns each row of a chat after the sequence number `after` once, in order.
+    """Returns each row of a chat after the sequence number `after` once, in order.
 
     It starts out behind. While it is behind it pages through `selection` by itself, so that it does not delay the
     followers that are live. Once it has caught up, it waits for the feed's shared query. With `types`, it returns only
@@ -42,7 +42,7 @@ class Follower:
 
     @property
     def is_behind(self) -> bool:
-        """Return whether more rows may be stored already, so that the next call reads and does not wait."""
+        """Whether more rows may be stored already, so that the next call reads and does not wait."""
         return self._current_at == BEHIND
 
     def look_again(self) -> None:

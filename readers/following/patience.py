@@ -1,4 +1,4 @@
-"""This module decides when a wait gives up, and with which error."""
+"""When a wait gives up, and with which error."""
 
 import time
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from turnlog.schemas import TurnlogError
 
 
 class Deadline:
-    """A Deadline lies `timeout_s` seconds after its creation. With None, it never passes."""
+    """The moment `timeout_s` seconds from now. With None, it never passes."""
 
     def __init__(self, timeout_s: float | None) -> None:
         self._at = None if timeout_s is None else time.monotonic() + timeout_s
@@ -26,7 +26,7 @@ class Deadline:
 
 
 class Patience:
-    """Patience lets one wait ride out an outage of Postgres, and words its errors. `awaited` is what it waits for."""
+    """Lets one wait ride out an outage of Postgres, and words its errors. `awaited` is what it waits for."""
 
     def __init__(self, awaited: str, timeout_s: float | None) -> None:
         self.timeout_s = timeout_s

@@ -1,4 +1,4 @@
-"""This module holds the loop of `tail` and `watch`: a follower, with the Python reader's time-outs and errors."""
+"""The loop of `tail` and `watch`: a follower, with the Python reader's time-outs and errors."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Generator
@@ -12,12 +12,12 @@ T = TypeVar("T")
 
 
 def rows_as_they_are(rows: list[Row], is_behind: bool) -> list[Row]:
-    """Return the rows. This is the `convert` of a subscription to the rows themselves."""
+    """Return the rows unchanged, as the `convert` of `tail`."""
     return rows
 
 
 class Subscription(Generic[T]):
-    """A Subscription yields the items that `convert` makes of a follower's rows.
+    """Yields the items that `convert` makes of a follower's rows.
 
     `convert` gets the next rows and whether the follower is still behind. The iteration raises TimeoutError once it has
     waited for the patience's time-out without an item, and TurnlogError once the feed is closed.

@@ -1,4 +1,4 @@
-"""This module lets one thread release many waiting threads and tasks at once."""
+"""Waiters, with which one thread releases many threads and tasks at once."""
 
 import asyncio
 import threading
@@ -8,7 +8,7 @@ from contextlib import suppress
 
 
 class ThreadWaiter:
-    """A ThreadWaiter blocks one thread, once."""
+    """Blocks one thread, once."""
 
     def __init__(self) -> None:
         self._released = threading.Event()
@@ -23,7 +23,7 @@ class ThreadWaiter:
 
 
 class TaskWaiter:
-    """A TaskWaiter suspends one task of the running event loop, once, and holds no thread."""
+    """Suspends one task of the running event loop, once, and holds no thread."""
 
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()

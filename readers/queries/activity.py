@@ -14,7 +14,7 @@ _AFTER_EVERY_CHAT = ("~", "")
 
 
 class Activity(NamedTuple):
-    """This is what a chat's live summary says of it, for a list of chats."""
+    """What a chat's live summary says of it, for a list of chats."""
 
     last_at: str
     chat_id: str

@@ -11,14 +11,14 @@ from turnlog.schemas.records.event import NO_CHAT
 
 
 class Artifact(NamedTuple):
-    """An artifact is a large value of a row's payload, which is kept in the artifact store."""
+    """A large value of a row's payload, which is kept in the artifact store."""
 
     reference: str
     sequence_number: int
     path: list[str]
-    """The path leads to the value's place in the payload."""
+    """The path to the value's place in the payload."""
     size_bytes: int | None
-    """The size is None if the artifact is missing from the store."""
+    """The size, or None if the artifact is missing from the store."""
 
     def as_json(self) -> dict[str, object]:
         """Return the fields under their JSON names."""

@@ -26,7 +26,7 @@ _PAGE = f"{_SELECT} WHERE tenant_id = %s AND ({_ORDER}) > (%s, %s, %s) ORDER BY 
 
 
 class LetterCursor(NamedTuple):
-    """A cursor is a place among a tenant's dead letters. The default one comes before them all."""
+    """A place among a tenant's dead letters. The default one comes before them all."""
 
     rejected_at_us: Annotated[int, Meta(ge=EARLIEST_US, le=LATEST_US)] = EARLIEST_US
     source_partition: int = 0

@@ -22,7 +22,7 @@ _LETTERS = f"""
 
 
 class Outcome(NamedTuple):
-    """An outcome says what became of one delivery of an event.
+    """What became of one delivery of an event.
 
     The status is "stored" if this delivery became the row, "duplicate" if another delivery had stored the same event,
     and "rejected" if this one became a dead letter.
@@ -30,9 +30,9 @@ class Outcome(NamedTuple):
 
     status: Literal["stored", "duplicate", "rejected"]
     sequence_number: int = 0
-    """This is the number of the event's row. It is 0 if the event was rejected, or belongs to no chat."""
+    """The number of the event's row, or 0 if the event was rejected or belongs to no chat."""
     reason: str | None = None
-    """This is the dead letter's reason if the event was rejected, and otherwise None."""
+    """The dead letter's reason if the event was rejected, and otherwise None."""
 
 
 def find_outcomes(database: Queryable, events: Mapping[K, Event]) -> dict[K, Outcome]:

@@ -18,11 +18,11 @@ __all__ = ["ChatExtent", "Filters", "Selection", "SessionCursor", "SessionPage",
 T = TypeVar("T")
 
 SessionCursor = tuple[str, str]
-"""A place in a session is an event id and a chat id, because two chats of a session may use the same event id."""
+"""A place in a session: an event id and a chat id, because two chats of a session may use the same event id."""
 
 
 class SessionPage(NamedTuple):
-    """This is one page of a session's rows, as `EventLog.session_page` returns it.
+    """One page of a session's rows, as `EventLog.session_page` returns it.
 
     The rows are ordered by event id, and then by chat id. A page with no rows means that the session has no more yet.
     """
@@ -33,17 +33,17 @@ class SessionPage(NamedTuple):
 
 
 class ChatExtent(NamedTuple):
-    """This says how long a chat is, and when it began and ended. `EventLog.chats` yields one for each chat."""
+    """How long a chat is, and when it began and ended. `EventLog.chats` yields one for each chat."""
 
     chat_id: str
     rows: int
-    """This is the sequence number of the chat's head, so it also counts the rows that have been removed."""
+    """The sequence number of the chat's head, which also counts the rows that have been removed."""
     first_at: str
-    """This is the `created_at` of the first stored row, in ISO 8601."""
+    """The `created_at` of the first stored row, in ISO 8601."""
     last_at: str
-    """This is the `created_at` of the head, in ISO 8601."""
+    """The `created_at` of the head, in ISO 8601."""
     status: str | None
-    """The status comes from the live summary. It is None until the projector has seen the chat."""
+    """The status in the live summary, or None until the projector has seen the chat."""
 
     def as_json(self) -> dict[str, Any]:
         """Return the fields under their JSON names, in which `rows` is called `events`."""
@@ -72,7 +72,7 @@ def paged(fetch_after: Callable[[T | None], list[T]], size: int = PAGE_ROWS) -> 
 
 @dataclass(frozen=True)
 class Selection:
-    """A selection reads one tenant's rows from a database. A method that yields pages fetches each when asked."""
+    """Reads one tenant's rows from a database. A method that yields pages fetches each when asked."""
 
     database: Queryable
     tenant_id: str

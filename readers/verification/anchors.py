@@ -13,16 +13,16 @@ from turnlog.runtime.checkpoints import CheckpointStore, holds, public_keys
 
 
 class Anchor(NamedTuple):
-    """An anchor is a chat's head as one checkpoint signed it."""
+    """A chat's head as one checkpoint signed it."""
 
     sequence_number: int
     row_hash: str
     offset: int
-    """The row is at this offset in its partition of the stamped topic."""
+    """The row's offset in its partition of the stamped topic."""
     topic_id: str
     series: str
     checkpoint: int
-    """This is the checkpoint's number in its series."""
+    """The checkpoint's number in its series."""
     signed_at: str
 
 
@@ -31,7 +31,7 @@ _ANCHOR_COLUMNS = ", ".join(f'"{name}"' for name in Anchor._fields)
 
 @dataclass
 class Coverage:
-    """This says how far a series of checkpoints has been read and found good."""
+    """How far a series of checkpoints has been read and found good."""
 
     series: str
     number: int = 0
@@ -39,13 +39,13 @@ class Coverage:
     topic_id: str = ""
     next_offset: int = 0
     has_seen_all: bool = True
-    """This is False if some rows were gone from Kafka before the checkpointer came to them."""
+    """False if some rows were gone from Kafka before the checkpointer came to them."""
     problem: str | None = None
-    """This says why the series could not be read to its end."""
+    """Why the series could not be read to its end."""
 
 
 class Anchors:
-    """This index reads each checkpoint once, and keeps a tenant's anchors in a database that spills to disk.
+    """An index that reads each checkpoint once, and keeps a tenant's anchors in a database that spills to disk.
 
     Every checkpoint counts, not only the last: a chain that was rewritten and then continued is anchored anew.
     """

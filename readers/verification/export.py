@@ -20,7 +20,7 @@ from turnlog.schemas import Row
 
 
 class ExportedLog(Protocol):
-    """An export needs this much of the reader."""
+    """What an export needs of the reader."""
 
     tenant_id: str
 

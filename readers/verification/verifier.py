@@ -40,7 +40,7 @@ def stored_manifest(selection: Selection, manifest_hash: str) -> Row | None:
 
 
 class Verifier:
-    """A verifier checks one tenant's stored chats. Without `anchors`, it checks them only against their own hashes.
+    """Checks one tenant's stored chats. Without `anchors`, it checks them only against their own hashes.
 
     `resolve` returns a row with its offloaded values put back.
     """

@@ -1,4 +1,4 @@
-"""This module connects to Postgres, runs reads, and turns the driver's errors into turnlog's."""
+"""Connecting to Postgres, running reads, and turning the driver's errors into turnlog's."""
 
 import threading
 from typing import Any, Protocol
@@ -63,14 +63,14 @@ def connect(settings: Settings) -> Connection:
 
 
 class Queryable(Protocol):
-    """A Queryable answers queries. It is a `Database`, or the server's pool under one tenant's policy."""
+    """Whatever answers queries: a `Database`, or the server's pool under one tenant's policy."""
 
     def fetch(self, query: str, parameters: psycopg.abc.Params = ()) -> list[tuple[Any, ...]]:
         """Return the query's rows. It raises DatabaseUnavailableError if Postgres cannot be reached."""
 
 
 class Database:
-    """A Database holds one connection, which it opens on demand. Threads may share `fetch`."""
+    """One connection, opened on demand. Threads may share `fetch`."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -79,7 +79,7 @@ class Database:
 
     @property
     def connection(self) -> Connection:
-        """Return the connection, and open a new one if there is none or the last has broken."""
+        """The connection. A new one is opened if there is none or the last has broken."""
         with self._lock:
             if self._connection is None or self._connection.closed:
                 self._connection = connect(self._settings)

@@ -1,4 +1,4 @@
-"""This module pools the server's connections, on which Postgres shows one tenant's rows at a time.
+"""The server's pool of connections, on which Postgres shows one tenant's rows at a time.
 
 It needs the `server` extra, so nothing that a client imports may import it.
 """
@@ -22,7 +22,7 @@ _CLOSE_S = 0.5
 
 
 class TenantPool:
-    """This pool holds up to `size` connections under the role `turnlog_server`, inside a `with` block.
+    """Up to `size` connections under the role `turnlog_server`, for use inside a `with` block.
 
     Each query names its tenant, and the role's row-level security hides the rows of every other, whatever the query
     says. A query waits for a free connection, so `size` should be the number of threads that use the pool.

@@ -1,4 +1,4 @@
-"""This module listens for the notification that the sink sends with each commit."""
+"""Listening for the notification that the sink sends with each commit."""
 
 import threading
 from collections.abc import Callable
@@ -15,8 +15,8 @@ _LISTEN_S = 0.5
 def listen_for_commits(settings: Settings, wake: Callable[[], None], stopped: threading.Event) -> None:
     """Call `wake` whenever the sink may have committed, and return once `stopped` is set.
 
-    It also calls `wake` twice a second, even while Postgres is away, so a lost notification delays a reader and does
-    no more harm. It has a connection of its own, which it opens again whenever it breaks.
+    It also calls `wake` twice a second, and after each failed attempt to connect, so a lost notification only delays a
+    reader. It has a connection of its own, which it opens again whenever it breaks.
     """
     while not stopped.is_set():
         with suppress(psycopg.Error, DatabaseUnavailableError), connect(settings) as connection:

@@ -1,4 +1,4 @@
-"""This package serves the inspector: static files that read the public API with the visitor's key."""
+"""The inspector: static files that read the public API with the visitor's key."""
 
 from importlib.resources import files
 from pathlib import PurePath

@@ -1,1 +1,1 @@
-"""This package holds the routes of the HTTP API. A route's docstring is its description in /openapi.json."""
+"""The routes of the HTTP API. A route's docstring is its description in /openapi.json."""

@@ -1,4 +1,4 @@
-"""These routes need a key with the admin scope."""
+"""The routes that need a key with the admin scope."""
 
 from contextlib import suppress
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module receives and parses request bodies, within the server's limits."""
+"""Receiving and parsing request bodies, within the server's limits."""
 
 import asyncio
 import gzip
@@ -18,9 +18,9 @@ from turnlog.server.tenancy import Tenant
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 32 * MIB
-"""A body may have this many bytes, both as sent and after decompression."""
+"""The most bytes that a body may have, both as sent and after decompression."""
 MAX_BATCH = 10_000
-"""A body may have this many events or spans."""
+"""The most events or spans that a body may have."""
 _MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES
 _UPLOAD_S = 120
 # Such a body is parsed sooner than a thread could take it over, and has nothing to offload.
@@ -30,7 +30,7 @@ _BYTES_PER_EVENT = 2048
 
 
 class Meter:
-    """A Meter counts what a request has used of the rate limit, whether it is accepted or refused."""
+    """What a request has used of the rate limit, whether it is accepted or refused."""
 
     items = 0
     size_bytes = 0

@@ -1,4 +1,4 @@
-"""This route takes events in, as JSON."""
+"""The route that takes events in, as JSON."""
 
 import io
 import secrets
@@ -47,11 +47,11 @@ _BODY = {
 @dataclass
 class _Batch:
     ids: list[str | None] = field(default_factory=list)
-    """This has an entry for each event of the body, which is None if the event is rejected."""
+    """The id of each event of the body, or None if the event is rejected."""
     rejected: list[dict[str, Any]] = field(default_factory=list)
     records: list[PackedEvent] = field(default_factory=list)
     awaited: dict[int, Event] = field(default_factory=dict)
-    """These are the events whose outcome is wanted and not known yet, by their index in the body."""
+    """The events whose outcome is wanted and not known yet, by their index in the body."""
 
 
 @router.post(

@@ -1,4 +1,4 @@
-"""This module cuts long answers into pages, and makes and reads their cursors."""
+"""Pages of long answers, and their cursors."""
 
 import base64
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""These routes read a tenant's chats, sessions, projections, costs and dead letters."""
+"""The routes that read a tenant's chats, sessions, projections, costs and dead letters."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""These routes send Server-Sent Events. An event's id is a sequence number, so a client resumes at any server."""
+"""The routes that send Server-Sent Events. An event's id is a sequence number, so a client resumes at any server."""
 
 import asyncio
 import time
@@ -33,11 +33,11 @@ _SUBSCRIBERS = metrics.SUBSCRIBERS.labels("server")
 router = APIRouter(tags=["streams"])
 
 Frames = Callable[[list[Row], bool], Awaitable[str]]
-"""Such a function gets the next rows and whether more are stored already, and returns the text to send."""
+"""A function that gets the next rows and whether more are stored already, and returns the text to send."""
 
 
 class EventStream(StreamingResponse):
-    """An EventStream is a response of Server-Sent Events."""
+    """A response of Server-Sent Events."""
 
     media_type = "text/event-stream"
 
@@ -61,7 +61,7 @@ async def _position(
 
 
 Position = Annotated[int, Depends(_position)]
-"""This is the sequence number after which a stream starts."""
+"""The sequence number after which a stream starts."""
 
 
 @router.get("/v1/chats/{chat_id:id}/stream", response_class=EventStream, status_code=200)

@@ -1,4 +1,4 @@
-"""This route takes OpenTelemetry traces in, as OTLP over HTTP."""
+"""The route that takes OpenTelemetry traces in, as OTLP over HTTP."""
 
 import io
 from typing import Any, NamedTuple

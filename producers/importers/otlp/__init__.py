@@ -1,4 +1,4 @@
-"""This package reads OpenTelemetry traces as events.
+"""Reading OpenTelemetry traces as events.
 
 `spans.py` parses OTLP's JSON into spans. `conventions.py` finds a span's model, usage and tool call in its attributes,
 and `conversation.py` finds its messages. `mapping.py` makes the events.

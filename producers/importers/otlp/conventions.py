@@ -1,4 +1,4 @@
-"""This module knows the attributes in which each instrumentation keeps each fact about a span.
+"""The attributes in which each instrumentation keeps each fact about a span.
 
 It covers OpenTelemetry's GenAI conventions, OpenInference, OpenLLMetry and Vercel's AI SDK. To read another name for a
 fact, add it to that fact's list.
@@ -97,11 +97,11 @@ _MAX_COUNT_DIGITS = 19
 _MAX_BYTES_PER_CHARACTER = 4
 
 Role = Literal["model", "tool"]
-"""A span's role says whether it calls a model or runs a tool."""
+"""Whether a span calls a model or runs a tool."""
 
 
 class ToolCall(NamedTuple):
-    """A tool call is what a span that runs a tool says about it. Only the id is sure to be a string."""
+    """What a span that runs a tool says about the call. Only the id is sure to be a string."""
 
     id: str
     name: Any

@@ -1,4 +1,4 @@
-"""This module reads the messages in a span's attributes and events into one shape."""
+"""Reading the messages in a span's attributes and events into one shape."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""This module makes the events of a span.
+"""Turning a span into events.
 
 They depend on no other span, since spans arrive in any order and at any server.
 """
@@ -33,7 +33,7 @@ def events_by_span(
     """Yield the events of each span in an OTLP export request, or an error in place of a span that is bad.
 
     The events belong to `tenant_id`, and their chat is the span's trace unless `chat_id` is given. A message that an
-    earlier span of the request has given is left out. This function raises `InvalidEventError` if the request around
+    earlier span of the request has given is left out. Raises `InvalidEventError` if the request around
     the spans is malformed.
     """
     messages_seen: set[EventKey] = set()
@@ -52,7 +52,7 @@ def events_by_span(
 
 
 class _SpanMapping:
-    """A mapping holds what all the events of one span share."""
+    """What all the events of one span share."""
 
     def __init__(self, span: Span, tenant_id: str, chat_id: str | None) -> None:
         self._span = span

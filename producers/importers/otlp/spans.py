@@ -1,4 +1,4 @@
-"""This module reads OTLP's JSON. A span comes out the same whichever way its exporter spelled it."""
+"""Reading OTLP's JSON. A span comes out the same whichever way its exporter spelled it."""
 
 import base64
 import re
@@ -27,11 +27,11 @@ _LEAST_INTEGER = -(2**63)
 _INTEGER_LIMIT = 2**64
 
 Json = dict[str, Any]
-"""This type stands for a JSON object."""
+"""A JSON object."""
 
 
 class Span(msgspec.Struct, rename="camel"):
-    """A span holds OTLP's fields in one spelling: ids in hex, enums as words, and attributes as plain JSON.
+    """A span, with OTLP's fields in one spelling: ids in hex, enums as words, and attributes as plain JSON.
 
     These fields, in this order, go into the payload of its `otel.span` event.
     """
@@ -53,7 +53,7 @@ class Span(msgspec.Struct, rename="camel"):
 
     @property
     def has_failed(self) -> bool:
-        """This is true if the span's status is an error."""
+        """Whether the span's status is an error."""
         return bool(self.status["code"] == "error")
 
 
