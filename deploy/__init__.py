@@ -1,1 +1,1 @@
-"""This package runs turnlog: it holds the local stack, and stands beside the files for production."""
+"""Ways to run turnlog: the local stack, and the files for production."""

@@ -29,7 +29,7 @@ class BundleError(TurnlogError):
 
 
 class Line(msgspec.Struct, tag_field="kind", rename="camel", forbid_unknown_fields=True):
-    """This is the base of a bundle's lines. In JSON, the field `kind` tells them apart."""
+    """The base of a bundle's lines. In JSON, the field `kind` tells them apart."""
 
 
 class HeaderLine(Line, tag="bundle"):
@@ -41,19 +41,19 @@ class HeaderLine(Line, tag="bundle"):
 
 
 class ManifestLine(Line, tag="manifest"):
-    """This line holds the JSON text of a manifest to which later rows refer."""
+    """The JSON text of a manifest to which later rows refer."""
 
     text: str
 
 
 class ArtifactLine(Line, tag="artifact"):
-    """This line holds the JSON text of a value that was offloaded from a later row."""
+    """The JSON text of a value that was offloaded from a later row."""
 
     text: str
 
 
 class RowLine(Line, tag="row"):
-    """This line holds one row, with its hashes in hex and its attributes and payload exactly as they were hashed."""
+    """One row, with its hashes in hex and its attributes and payload exactly as they were hashed."""
 
     sequence_number: int
     prev_hash: str
@@ -124,7 +124,7 @@ def verify_bundle(lines: Iterable[bytes], public_keys: bytes) -> Verification:
 
 
 class _Attachments:
-    """This keeps the hashes of the artifacts and manifests read so far, and notes which ones no row has used."""
+    """The hashes of the artifacts and manifests read so far, and which of them no row has used."""
 
     def __init__(self) -> None:
         self.unused: set[str] = set()

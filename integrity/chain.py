@@ -1,4 +1,4 @@
-"""This module computes the hash that links each row to the one before it. `docs/hash.md` defines that hash."""
+"""The hash that links each row to the one before it, as `docs/hash.md` defines it."""
 
 from hashlib import sha256
 

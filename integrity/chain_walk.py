@@ -1,4 +1,4 @@
-"""This module checks a chat's hash chain row by row, whether the rows come from Postgres or from a bundle."""
+"""Checks a chat's hash chain row by row, whether the rows come from Postgres or from a bundle."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ DamageKind = Literal[
     "unconfirmed",
     "checkpoint",
 ]
-"""These are the kinds of damage that verification tells apart. `docs/integrity.md` explains each."""
+"""The kinds of damage that verification tells apart. `docs/integrity.md` explains each."""
 
 
 @dataclass(frozen=True)
 class Damage:
-    """Damage is the first fault that verification found in a chat.
+    """The first fault that verification found in a chat.
 
     `sequence_number` is the row at which it shows, or 0 if the fault lies outside the chain. `kind` is a word for
     programs, such as "altered" or "missing", and `message` says the same for people.
@@ -40,7 +40,7 @@ class Damage:
 
 @dataclass(frozen=True)
 class Verification:
-    """A verification is the result of checking one chat. It is true if no damage was found.
+    """The result of checking one chat. It is true if no damage was found.
 
     A row is anchored once it, or a later row of its chat, is in a signed checkpoint. A chat can be intact and yet have
     rows that are not anchored, so compare `anchored_rows` with `rows` where that matters.
@@ -48,21 +48,21 @@ class Verification:
 
     chat_id: str
     rows: int
-    """This many rows were found good, counted from the chat's first stored row."""
+    """The number of rows that were found good, counted from the chat's first stored row."""
     head_hash: str
-    """This is the hash of the last good row, in hex."""
+    """The hash of the last good row, in hex."""
     damage: Damage | None
-    """This is the first fault that was found, or None if the chat is intact."""
+    """The first fault that was found, or None if the chat is intact."""
     anchored_through: int = 0
-    """This is the number of the last row that a signed checkpoint vouches for, or 0 if there is none."""
+    """The number of the last row that a signed checkpoint vouches for, or 0 if there is none."""
     anchored_at: str | None = None
-    """This is when that checkpoint was signed, in ISO 8601."""
+    """When the checkpoint of `anchored_through` was signed, in ISO 8601."""
     awaited_rows: int = 0
-    """This many rows are anchored, but the sink has not stored them yet."""
+    """The number of rows that are anchored, but that the sink has not stored yet."""
     tombstone: dict[str, Any] | None = None
     """If the chat begins with a tombstone, this says who removed how many rows, why and when."""
     anchored_rows: int = 0
-    """This many of the good rows are anchored."""
+    """The number of good rows that are anchored."""
 
     @property
     def ok(self) -> bool:
@@ -106,7 +106,7 @@ def describe_tombstone(row: Row) -> dict[str, Any]:
 
 
 class ChainWalk:
-    """A walk takes one chat's rows in order, and checks each against the one before it.
+    """Takes one chat's rows in order, and checks each against the one before it.
 
     Call `step` for each row until it returns damage, and then call `result`. Meanwhile `rows` counts the good rows,
     `last_number` and `head_hash` describe the last of them, and `tombstone` is the first if it is a tombstone.

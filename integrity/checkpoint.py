@@ -31,15 +31,15 @@ def _new_salt() -> str:
 
 
 class Leaf(msgspec.Struct, array_like=True, gc=False):
-    """A leaf is one chat's head in a checkpoint."""
+    """One chat's head in a checkpoint."""
 
     tenant_id: str
     chat_id: str
     sequence_number: int
     row_hash: str
-    """The row's hash is written in hex."""
+    """The row's hash, in hex."""
     offset: int
-    """The offset places the row in the stamped topic. It is no part of the leaf's hash."""
+    """The row's offset in the stamped topic. It is no part of the leaf's hash."""
     salt: str = msgspec.field(default_factory=_new_salt)
     """Other chats' proofs show this leaf's hash. The salt keeps that hash from confirming a guess about the leaf."""
 
@@ -50,7 +50,7 @@ class Leaf(msgspec.Struct, array_like=True, gc=False):
 
 
 class Details(msgspec.Struct, rename="camel"):
-    """The details are a checkpoint's leaves, and the stretch of the stamped topic that they cover.
+    """A checkpoint's leaves, and the stretch of the stamped topic that they cover.
 
     They name the chats of every tenant, so they stay in the artifact store and out of proofs.
     """
@@ -62,23 +62,23 @@ class Details(msgspec.Struct, rename="camel"):
 
 
 class Statement(msgspec.Struct, rename="camel"):
-    """The statement is the part of a checkpoint that is signed. It names no chat, so a proof can include it."""
+    """The part of a checkpoint that is signed. It names no chat, so a proof can include it."""
 
     format: str
     series: str
     number: int
     previous: str
-    """This is the SHA-256 of the statement before this one in the series. The first statement leaves it empty."""
+    """The SHA-256 of the statement before this one in the series. The first statement leaves it empty."""
     created_at: str
     root: str
-    """This is the root of the Merkle tree over the leaves."""
+    """The root of the Merkle tree over the leaves."""
     details: str
-    """This is the SHA-256 of the details' JSON text."""
+    """The SHA-256 of the details' JSON text."""
     key_id: str
 
 
 class Signed(msgspec.Struct):
-    """This is a statement together with its signature, in hex."""
+    """A statement together with its signature, which is in hex."""
 
     statement: str
     """The statement is kept as JSON text, because the signature is over its exact bytes."""
@@ -115,7 +115,7 @@ class _File(msgspec.Struct):
 
 
 class Checkpoint(NamedTuple):
-    """This is a checkpoint that has been read from its file, and whose signature has been checked."""
+    """A checkpoint that has been read from its file, and whose signature has been checked."""
 
     signed: Signed
     statement: Statement

@@ -1,4 +1,4 @@
-"""This module holds the Ed25519 keys that sign and verify checkpoints. Keys are stored as PEM text."""
+"""The Ed25519 keys that sign and verify checkpoints. Keys are stored as PEM text."""
 
 import re
 from hashlib import sha256
@@ -19,7 +19,7 @@ class KeyFileError(TurnlogError):
 
 
 class SigningKey:
-    """A signing key is the private key with which a checkpointer signs.
+    """The private key with which a checkpointer signs.
 
     `id` names it in the checkpoints that it signs. `private_pem` and `public_pem` are its two halves as PEM text.
     """
@@ -41,7 +41,7 @@ class SigningKey:
 
 
 class PublicKeys(dict[str, Ed25519PublicKey]):
-    """This dictionary holds the public keys that a verifier trusts, each under its id."""
+    """The public keys that a verifier trusts, by id."""
 
     def __init__(self, pem: bytes) -> None:
         """Load every Ed25519 public key in the PEM text, and ignore keys of other kinds.

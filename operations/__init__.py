@@ -1,1 +1,1 @@
-"""Jobs that both write and read."""
+"""An operator's jobs: running workers, ingesting, erasing, repairing, and managing tenants and projections."""

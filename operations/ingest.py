@@ -30,18 +30,18 @@ class IngestStalledError(TurnlogError):
 
 @dataclass
 class IngestCounts:
-    """These count the events of an ingestion by their outcomes."""
+    """The number of an ingestion's events that had each outcome."""
 
     stored: int = 0
     duplicates: int = 0
     rejected: int = 0
     without_chat: int = 0
-    """This many of the stored events belong to no chat."""
+    """The number of stored events that belong to no chat."""
 
 
 @dataclass
 class _Chunk:
-    """A chunk holds events of one file that have been sent, and whose outcomes are not known yet."""
+    """Events of one file that have been sent, and whose outcomes are not known yet."""
 
     file_name: str
     events: dict[tuple[int, int], Event] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class _Chunk:
 
 
 class Ingestion:
-    """An ingestion sends the events of some files, and counts what becomes of each.
+    """Sends the events of some files, and counts what becomes of each.
 
     Call `add` for each file, and then `finish`. `on_rejected` gets the file's name, the line and the reason of each
     rejection. Both methods raise IngestStalledError after waiting `patience_s` seconds without a new outcome.

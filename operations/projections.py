@@ -23,7 +23,7 @@ _CHATS_PER_PAGE = 2000
 
 
 class Difference(NamedTuple):
-    """This is a live entity that does not equal the fold of its chat's rows."""
+    """A live entity that does not equal the fold of its chat's rows."""
 
     projection: str
     tenant_id: str
@@ -33,7 +33,7 @@ class Difference(NamedTuple):
 
 
 class ProjectionStatus(NamedTuple):
-    """This says whether a live projection is built, and how many entities it has."""
+    """Whether a live projection is built, and how many entities it has."""
 
     name: str
     version: int
@@ -41,11 +41,11 @@ class ProjectionStatus(NamedTuple):
     entities: int
     deferred: int
     reason: str | None
-    """This says why one of the deferred entities is deferred."""
+    """The reason why one of the deferred entities is deferred, if there are any."""
 
 
 class LiveProjections:
-    """This inspects, rebuilds and audits the live projections of all tenants.
+    """Inspects, rebuilds and audits the live projections of all tenants.
 
     Each wait for a worker raises TurnlogError after `timeout_s` seconds.
     """
@@ -162,7 +162,7 @@ class LiveProjections:
 
 
 class _Check:
-    """A check compares one projection's live entities of one chat with a fresh fold."""
+    """Compares one projection's live entities of one chat with a fresh fold."""
 
     def __init__(self, projection: Projection, live: dict[str, EntityRecord], length: int) -> None:
         self.projection = projection

@@ -14,7 +14,7 @@ from turnlog.sinks.checkpointer import Checkpointer
 from turnlog.sinks.postgres.step import PostgresSink
 
 Worker = Callable[[Settings], None]
-"""A worker is the main function of a role. It returns when the process is told to stop."""
+"""The main function of a role. It runs until the process is told to stop."""
 
 
 def worker_of(role: str) -> Worker:

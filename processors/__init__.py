@@ -1,1 +1,1 @@
-"""The processors are the workers that turn one topic into another: the stamper and the projector."""
+"""The workers that turn one topic into another: the stamper and the projector."""

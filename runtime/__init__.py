@@ -1,4 +1,4 @@
-"""The runtime holds what the other packages share: settings, the artifact store, clients and the batch loop."""
+"""What the other packages share: settings, the artifact store, clients and the batch loop."""
 
 from turnlog.runtime.settings import Settings, SettingsError
 

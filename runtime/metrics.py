@@ -1,4 +1,4 @@
-"""This module names and explains every metric.
+"""Every metric, with its name and its meaning.
 
 To add a metric:
 
@@ -19,7 +19,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 REGISTRY = CollectorRegistry()
-"""This registry holds the workers' metrics, so that a host application's own registry is never touched."""
+"""The workers' own registry, so that a host application's is never touched."""
 ProcessCollector(registry=REGISTRY)
 
 _SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)

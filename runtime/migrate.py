@@ -1,4 +1,4 @@
-"""Brings a deployment up to date. This module migrates the tables, and leaves the topics to `topic_setup`."""
+"""Brings a deployment up to date. The tables are migrated here, and the topics in `topic_setup`."""
 
 import logging
 from collections.abc import Iterable, Iterator

@@ -34,7 +34,7 @@ def default_home() -> Path:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Says where Kafka, Postgres and the stores are, and how a writer, a reader or a worker behaves.
+    """Where Kafka, Postgres and the stores are, and how a writer, a reader or a worker behaves.
 
     `Settings.load()` reads each field from the variable of the same name, such as TURNLOG_TOPIC_PREFIX for
     `topic_prefix`. The constructor reads only TURNLOG_HOME. Both raise SettingsError for a number that is out of
@@ -42,50 +42,50 @@ class Settings:
     """
 
     bootstrap_servers: str | None = None
-    """These are Kafka's brokers, as `host:port` separated by commas. None means the local stack's."""
+    """Kafka's brokers, as `host:port` separated by commas. None means the local stack's."""
     database_url: str | None = field(default=None, repr=False)
-    """This is the connection string for Postgres. None means the local stack's."""
+    """The connection string for Postgres. None means the local stack's."""
     kafka: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """Every Kafka client gets these librdkafka settings, except those that the guarantees rest on, such as `acks`.
+    """librdkafka settings for every client. They cannot override those that the guarantees rest on, like `acks`.
 
     The variable TURNLOG_KAFKA_SECURITY_PROTOCOL sets `security.protocol`, and so on.
     """
     topic_prefix: str = "turnlog"
-    """The names of topics, consumer groups and transactional ids begin with this."""
+    """The prefix of the names of topics, consumer groups and transactional ids."""
     partitions: int | None = None
-    """The first migration creates the topics with this many partitions. None means 32, or 8 in the local stack."""
+    """The number of partitions that the first migration gives each topic. None means 32, or 8 in the local stack."""
     replication_factor: int | None = None
-    """A new topic gets this many replicas. None means 3, or the number of brokers if that is lower."""
+    """The number of replicas of a new topic. None means 3, or the number of brokers if that is lower."""
     worker_id: str | None = None
-    """This stable name lets a restarted worker take its partitions back at once. It must be unique within a role."""
+    """A stable name that lets a restarted worker take its partitions back at once. It must be unique within a role."""
     artifact_url: str | None = None
-    """This folder or `s3://` URL holds large values and checkpoints. `artifact_address` tells the default."""
+    """The folder or `s3://` URL that holds large values and checkpoints. `artifact_address` tells the default."""
     price_file: str | None = None
-    """This file holds the user's own prices for models."""
+    """The file with the user's own prices for models."""
     spool_dir: str | None = None
-    """A writer keeps events under this folder while Kafka is away. None means `spool` in `home`."""
+    """The folder under which a writer keeps events while Kafka is away. None means `spool` in `home`."""
     spool_max_bytes: int = 2**30
-    """The spool may grow to this size. Zero turns it off."""
+    """The size to which the spool may grow. Zero turns it off."""
     signing_key: str | None = None
-    """This file holds the private key that signs checkpoints. None means `signing-key.pem` in `home`."""
+    """The file with the private key that signs checkpoints. None means `signing-key.pem` in `home`."""
     public_keys: str | None = None
-    """This file holds the public keys whose checkpoints are trusted. None means `public-keys.pem` in `home`."""
+    """The file with the public keys whose checkpoints are trusted. None means `public-keys.pem` in `home`."""
     http_host: str = "127.0.0.1"
-    """The server listens on this address."""
+    """The address on which the server listens."""
     http_port: int = 8080
-    """The server listens on this port."""
+    """The port on which the server listens."""
     metrics_host: str = "127.0.0.1"
-    """A worker serves its metrics and probes on this address."""
+    """The address on which a worker serves its metrics and probes."""
     metrics_port: int | None = None
-    """A worker serves its metrics and probes on this port. With None it serves neither."""
+    """The port on which a worker serves its metrics and probes. With None it serves neither."""
     schema_registry_url: str | None = field(default=None, repr=False)
-    """If this is set, records are written in that Schema Registry's framing. It may hold `user:password@`."""
+    """The Schema Registry, if any, in whose framing records are written. It may hold `user:password@`."""
     rate_limit: int = 50_000
-    """Each server accepts this many events a second from each tenant."""
+    """The number of events a second that each server accepts from a tenant that has no limit of its own."""
     projections: Sequence[str] = ()
-    """These modules define the user's own projections."""
+    """The modules that define the user's own projections."""
     home: Path = field(default_factory=default_home)
-    """This folder holds the local stack, and by default the spool and the keys."""
+    """The folder that holds the local stack, and by default the spool and the keys."""
 
     def __post_init__(self) -> None:
         for name, allowed in _NUMBERS.items():

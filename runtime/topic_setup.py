@@ -31,7 +31,7 @@ LOG_POLICY = {
     "retention.ms": str(7 * _DAY_MS),
     "segment.ms": str(6 * _HOUR_MS),
 }
-"""The topics of events, rows and dead letters are created with this configuration."""
+"""The configuration with which the topics of events, rows and dead letters are created."""
 
 STATE_POLICY = {
     "cleanup.policy": "compact",
@@ -42,7 +42,7 @@ STATE_POLICY = {
     "segment.bytes": str(64 * MIB),
     "segment.ms": str(6 * _HOUR_MS),
 }
-"""The topics of entities and of the projector's cursors are created with this configuration."""
+"""The configuration with which the topics of entities and of the projector's cursors are created."""
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""This package defines what the log holds: events, rows, their encodings, their vocabulary and their limits."""
+"""What the log holds: events, rows, their encodings, their vocabulary and their limits."""
 
 from turnlog.schemas.errors import InvalidEventError, TurnlogError
 from turnlog.schemas.records.event import Event

@@ -1,4 +1,4 @@
-"""This module makes event ids, which are ULIDs: 48 bits of Unix time in milliseconds, and then 80 random bits."""
+"""Event ids, which are ULIDs: 48 bits of Unix time in milliseconds, and then 80 random bits."""
 
 import hashlib
 import random
@@ -14,7 +14,7 @@ _NANOSECONDS_PER_MILLISECOND = 1_000_000
 
 
 class IdSequence:
-    """A sequence makes ULIDs that always rise, even if the clock steps back. It is not thread-safe.
+    """Makes ULIDs that always rise, even if the clock steps back. It is not thread-safe.
 
     Rising ids are cheap to stamp: the stamper takes an id above a chat's greatest as new without asking Postgres.
     """

@@ -1,31 +1,31 @@
-"""This module sets the limits on the size and the depth of what the log holds."""
+"""The limits on the size and the depth of what the log holds."""
 
 KIB = 1024
 MIB = 1024 * KIB
 
 MAX_ID_BYTES = 512
-"""This limits an id, a type or an attribute.
+"""The longest id, type or attribute.
 
 The tenant, session, event and chat ids share one index entry, for which Postgres allows 2,704 bytes.
 """
 
 MAX_NESTING = 100
-"""This limits a payload's depth. jq 1.6 gives up at 128 nested objects, and a payload is printed inside a few more."""
+"""A payload's greatest depth. jq 1.6 gives up at 128 nested objects, and a payload is printed inside a few more."""
 
 MAX_PAYLOAD_BYTES = 4 * MIB
-"""This limits a payload as it travels through Kafka, which is after any offloading."""
+"""The largest payload that travels through Kafka, which is after any offloading."""
 
 OFFLOAD_ABOVE_BYTES = 256 * KIB
 """With an artifact store, the writer moves large values out of payloads above this size."""
 
 MAX_OFFLOADED_PAYLOAD_BYTES = 96 * MIB
-"""This limits a payload before offloading. It allows 64 MiB of content, with room for other fields and for escapes."""
+"""The largest payload before offloading: 64 MiB of content, with room for other fields and for escapes."""
 
 MAX_OFFLOADED_NOTE_BYTES = 16 * KIB
-"""This limits the `offloaded` attribute, which lists the places of a payload's references."""
+"""The longest `offloaded` attribute, which lists the places of a payload's references."""
 
 MAX_EVENT_BYTES = MAX_PAYLOAD_BYTES + 64 * KIB
-"""This limits an event's record. It has room for the largest payload with every id at its limit."""
+"""The largest record of an event. It has room for the largest payload with every id at its limit."""
 
 MAX_STATE_BYTES = 1 * MIB
 """An entity whose state is larger than this is not kept live, but folded from its rows on each read."""

@@ -1,4 +1,4 @@
-"""These names are shared by the importer of OpenTelemetry traces and the folds that read what it writes."""
+"""Names shared by the importer of OpenTelemetry traces and the folds that read what it writes."""
 
 SPAN = "otel.span"
 """Every span is kept as one event of this type. Its payload's `role` is "model", "tool" or null."""

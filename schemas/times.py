@@ -1,4 +1,4 @@
-"""This module converts the log's times, which are whole microseconds since the Unix epoch, in UTC."""
+"""Converts the log's times, which are whole microseconds since the Unix epoch, in UTC."""
 
 import time
 from datetime import UTC, datetime, timedelta

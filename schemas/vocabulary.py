@@ -1,4 +1,4 @@
-"""This module says what follows from an event's type: its default severity, and the plugin to which it belongs."""
+"""What follows from an event's type: its default severity, and the plugin to which it belongs."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from turnlog.schemas.errors import InvalidEventError
 
 # The order of the words in these two types is their order in `avro/event.v1.avsc`, and the codec relies on it.
 Severity = Literal["info", "warning", "error", "audit"]
-"""A severity says how much attention an event needs. `severity_of` gives the default for each type."""
+"""How much attention an event needs. `severity_of` gives the default for each type."""
 ActorType = Literal["user", "system", "subagent", "guest"]
-"""An actor type says what kind of party caused an event. The default is "system"."""
+"""The kind of party that caused an event. The default is "system"."""
 
 CORE_NAMESPACES = frozenset(
     {
@@ -65,7 +65,7 @@ def domain_and_kind(event_type: str) -> tuple[str, str] | None:
 
 @dataclass(frozen=True)
 class DomainEventTypes:
-    """A plugin declares its event types with this: there is one type, `<prefix>.<kind>`, for each kind.
+    """A plugin's declaration of its event types: one type, `<prefix>.<kind>`, for each kind.
 
     `prefix` is the plugin's name, alone or after `domain.`. Only the second form fills a row's `domain` and `kind`
     columns. `kinds` is a collection of names, such as `["redaction.applied"]`. `resolve_domain_event_type` gives the

@@ -1,1 +1,1 @@
-"""The workers that flush topics to storage."""
+"""The workers that store what the topics hold: the Postgres sink and the checkpointer."""

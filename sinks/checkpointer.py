@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class _Series:
-    """Holds where one partition's series of checkpoints stands, and what its next checkpoint will sign."""
+    """Where one partition's series of checkpoints stands, and what its next checkpoint will sign."""
 
     name: str
     last_number: int = 0
@@ -44,7 +44,7 @@ class _Series:
     """The offsets from here up to `next_offset` have been read, and are not signed yet."""
     next_offset: int
     heads: dict[bytes | None, Leaf] = field(default_factory=dict)
-    """Each chat's latest row is kept under its record key."""
+    """Each chat's latest row, by record key."""
     tombstones: list[Leaf] = field(default_factory=list)
     """Each is signed itself, and at once, since it is what tells an erasure from a deletion."""
     due_at: float = 0
@@ -74,7 +74,7 @@ class _Series:
 
 
 class Checkpointer:
-    """This step writes a signed checkpoint about every ten seconds for each partition that has moved.
+    """The step that writes a signed checkpoint about every ten seconds for each partition that has moved.
 
     The constructor raises SettingsError if the artifact store or a key is missing, or if the signing key is not among
     the trusted ones.

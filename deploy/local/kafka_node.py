@@ -1,4 +1,4 @@
-"""This module fetches Apache Kafka, and configures a local node of it."""
+"""Fetches Apache Kafka, and configures a local node of it."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""This module configures the local PostgreSQL server."""
+"""Configures the local PostgreSQL server."""
 
 import os
 import pwd

@@ -1,4 +1,4 @@
-"""This module asks a local worker about its health."""
+"""Asks a local worker about its health."""
 
 from contextlib import closing
 from http import HTTPStatus

@@ -1,4 +1,4 @@
-"""These functions find Java, Maven and PostgreSQL, and fetch once those that the machine lacks."""
+"""Finds Java, Maven and PostgreSQL, and fetches once those that the machine lacks."""
 
 import asyncio
 import fcntl

@@ -1,4 +1,4 @@
-"""This module starts the stack's programs: those that keep running, and those that prepare them."""
+"""Starts the stack's programs: those that keep running, and those that prepare them."""
 
 import subprocess
 from collections.abc import Callable, Sequence
@@ -14,15 +14,15 @@ _QUOTED_CHARACTERS = 1000
 
 @dataclass
 class Service:
-    """A service is a program that is meant to keep running, with the means to start it and to see if it is ready."""
+    """A program that is meant to keep running, with the means to start it and to see if it is ready."""
 
     name: str
     command: Sequence[str | Path]
     is_ready: Callable[[], bool] = lambda: True
     options: dict[str, Any] = field(default_factory=dict)
-    """These are passed on to `subprocess.Popen`."""
+    """Keyword arguments for `subprocess.Popen`."""
     process: subprocess.Popen[bytes] | None = None
-    """This is the process that was started last."""
+    """The process that was started last."""
 
     def start(self, log_file: Path) -> subprocess.Popen[bytes]:
         """Start the program with its output appended to the log file, and return its process.
@@ -45,7 +45,7 @@ class Service:
 
     @property
     def has_exited(self) -> bool:
-        """This is true if the process that was started last has ended."""
+        """Whether the process that was started last has ended."""
         return self.process is not None and self.process.poll() is not None
 
 

@@ -1,4 +1,4 @@
-"""These functions start, stop and inspect the local stack from outside its supervisor."""
+"""Starts, stops and inspects the local stack from outside its supervisor."""
 
 import subprocess
 import sys

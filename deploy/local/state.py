@@ -1,4 +1,4 @@
-"""This module defines `stack.json`, in which the local stack keeps its addresses and the ids of its processes.
+"""The file `stack.json`, in which the local stack keeps its addresses and the ids of its processes.
 
 The field names are a stored format: `turnlog down` must be able to stop a stack that an earlier release started.
 """
@@ -26,7 +26,7 @@ _PASSWORD_BYTES = 24
 
 
 class ProcessId(msgspec.Struct):
-    """This identifies a process by its pid and its start time, since the system gives a pid out again."""
+    """A process's pid together with its start time, since the system gives a pid out again."""
 
     pid: int
     boot_relative_start_s: float
@@ -51,7 +51,7 @@ class ProcessId(msgspec.Struct):
 
 
 class StackState(msgspec.Struct):
-    """This is what the supervisor records about a stack. The password and the ports outlast a stop."""
+    """What the supervisor records about a stack. The password and the ports outlast a stop."""
 
     password: str = msgspec.field(default_factory=lambda: secrets.token_hex(_PASSWORD_BYTES))
     ports: dict[str, int] = {}
@@ -76,7 +76,7 @@ class StackState(msgspec.Struct):
 
     @property
     def is_running(self) -> bool:
-        """This is true while the recorded supervisor runs, even if the stack is not ready yet."""
+        """Whether the recorded supervisor runs, even if the stack is not ready yet."""
         return self.supervisor is not None and self.supervisor.running() is not None
 
     def choose_ports(self, names: list[str]) -> None:

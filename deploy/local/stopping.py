@@ -1,4 +1,4 @@
-"""These functions stop the processes that a stack's state records, whether or not their supervisor still runs."""
+"""Stops the processes that a stack's state records, whether or not their supervisor still runs."""
 
 import signal
 import time

@@ -26,7 +26,7 @@ from turnlog.runtime.migrate import migrate
 from turnlog.schemas.ids import derive_id
 
 TURNLOG = (sys.executable, "-P", "-m", "turnlog.cli")
-"""This command runs turnlog with the current interpreter. `-P` keeps the working folder out of the import path."""
+"""The command that runs turnlog with this interpreter. `-P` keeps the working folder out of the import path."""
 
 _LOCAL_PARTITIONS = 8
 _START_TIMEOUT_S = 180
@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    """A supervisor runs the stack in `settings.home`, and records each change in the stack's state file.
+    """Runs the stack in `settings.home`, and records each change in the stack's state file.
 
     It starts Kafka and Postgres unless the settings name the user's own, and with `workers` one worker of each role.
     """

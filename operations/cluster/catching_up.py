@@ -14,7 +14,7 @@ _POLL_S = 0.1
 
 
 class Workers:
-    """This waits for the workers to catch up. Each wait raises TurnlogError after `timeout_s` seconds."""
+    """Waits for the workers to catch up. Each wait raises TurnlogError after `timeout_s` seconds."""
 
     def __init__(self, settings: Settings, database: Database, timeout_s: float) -> None:
         self._settings = settings

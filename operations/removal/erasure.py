@@ -83,7 +83,7 @@ def kafka_forgets_by(settings: Settings, database: Queryable) -> datetime | None
 
 
 class Eraser:
-    """An eraser sends one tenant's requests for removal, and waits until they are carried out.
+    """Sends one tenant's requests for removal, and waits until they are carried out.
 
     Use it in a `with` block. Each wait raises TurnlogError after `timeout_s` seconds.
     """

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Policy(NamedTuple):
-    """A policy says how long a tenant keeps an idle chat, and where the chat is exported before it expires."""
+    """How long a tenant keeps an idle chat, and where the chat is exported before it expires."""
 
     tenant_id: str
     retention: timedelta
@@ -36,11 +36,11 @@ class Policy(NamedTuple):
 
 
 class Expiry(NamedTuple):
-    """This reports one chat that was due to expire."""
+    """The outcome for one chat that was due to expire."""
 
     chat: ChatExtent
     problem: str | None = None
-    """This says why the chat could not be removed."""
+    """The reason why the chat could not be removed, or None."""
 
 
 def policies(database: Database) -> list[Policy]:

@@ -21,7 +21,7 @@ _SECRET_BYTES = 32
 
 
 class ApiKey(NamedTuple):
-    """This is what the database shows of a key, which is everything but its secret."""
+    """What the database shows of a key, which is everything but its secret."""
 
     id: str
     """The id is the part between the key's first two underscores."""
@@ -33,7 +33,7 @@ class ApiKey(NamedTuple):
 
 
 class Grant(NamedTuple):
-    """A grant says what a valid key allows, and at what rate its tenant may write."""
+    """What a valid key allows, and at what rate its tenant may write."""
 
     key_id: str
     tenant_id: str

@@ -25,11 +25,11 @@ _COUNTS = """
 
 @dataclass
 class TenantUsage:
-    """This is what one tenant has stored and spent, with its number of valid keys and its own rate limit."""
+    """What one tenant has stored and spent, with its number of valid keys and its own rate limit."""
 
     chats: int = 0
     events: int = 0
-    """This counts the events that belong to a chat, including those that have been removed."""
+    """The number of events that belong to a chat, including those that have been removed."""
     dead_letters: int = 0
     keys: int = 0
     rate_limit: int | None = None

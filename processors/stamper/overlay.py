@@ -1,4 +1,4 @@
-"""The overlay is what the stamper remembers of one partition, on top of what Postgres holds."""
+"""What the stamper remembers of one partition, on top of what Postgres holds."""
 
 from collections import OrderedDict, deque
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ class _Unflushed(NamedTuple):
 
 
 class Overlay:
-    """Holds the rows that the sink may not have flushed yet, and the heads of recently active chats.
+    """The rows that the sink may not have flushed yet, and the heads of recently active chats.
 
     All offsets are those of the stamped topic. The overlay starts empty at the sink's `flushed_offset`. It keeps up to
     `max_flushed_heads` heads as a cache, and more only while Postgres may lack them.
@@ -30,7 +30,7 @@ class Overlay:
         self.end_offset = flushed_offset
         """The last row that was added lies below this offset."""
         self.size_bytes = 0
-        """This estimates the memory that `events` takes."""
+        """An estimate of the memory that `events` takes."""
         self.events: dict[EventKey, Event] = {}
         self.heads: dict[Chat, Head] = {}
         # The end offset of the batch that last moved each head, with the oldest first.

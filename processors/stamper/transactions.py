@@ -16,7 +16,7 @@ from turnlog.runtime.worker.step import StaleStateError
 _TRANSACTION_TIMEOUT_MS = 6000
 
 RecordsByPartition = dict[Partition, list[tuple[bytes, bytes]]]
-"""This maps each partition to the keys and values that go to it, in order. No list is empty."""
+"""The keys and values that go to each partition, in order. No list is empty."""
 
 
 class Transactions:

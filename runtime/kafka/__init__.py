@@ -1,4 +1,4 @@
-"""This package makes Kafka clients, and asks them about topics and offsets."""
+"""Kafka clients, and questions to them about topics and offsets."""
 
 from turnlog.runtime.kafka.clients import TIMEOUT_S, admin, consumer, producer
 from turnlog.runtime.kafka.topics import (

@@ -16,7 +16,7 @@ from turnlog.runtime.workarounds.librdkafka_stale_metadata import FREQUENT_REFRE
 from turnlog.schemas.limits import MAX_RECORD_BYTES, MIB
 
 TIMEOUT_S = 10
-"""A request to Kafka, or a transaction, may take this many seconds."""
+"""The seconds that a request to Kafka, or a transaction, may take."""
 
 _SYSLOG_ERRORS = 3
 

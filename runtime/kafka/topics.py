@@ -19,7 +19,7 @@ from turnlog.runtime.workarounds.librdkafka_stale_metadata import refresh_contro
 
 
 class Partition(NamedTuple):
-    """Names one partition of one topic. It prints as `topic[number]`."""
+    """One partition of one topic. It prints as `topic[number]`."""
 
     topic: str
     number: int
@@ -33,7 +33,7 @@ class Partition(NamedTuple):
 
 
 class Topic(NamedTuple):
-    """Describes a topic as Kafka has it, or as the database has recorded it."""
+    """A topic as Kafka has it, or as the database has recorded it."""
 
     name: str
     topic_id: str

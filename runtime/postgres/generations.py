@@ -11,12 +11,12 @@ _NEXT_GENERATION = f"greatest(turnlog_projections.generation + 1, {_NOW})"
 
 
 class Registration(NamedTuple):
-    """This is what the database knows of a live projection."""
+    """What the database knows of a live projection."""
 
     version: int
     generation: int
     swept: frozenset[int]
-    """Every chat of these partitions has been brought to this generation."""
+    """The partitions whose chats have all been brought to this generation."""
 
 
 def register(connection: Connection, versions: Mapping[str, int]) -> None:

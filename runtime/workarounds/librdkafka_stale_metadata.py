@@ -9,7 +9,7 @@ Remove this module when the admin client refreshes its metadata by itself after 
 from confluent_kafka.admin import AdminClient
 
 FREQUENT_REFRESH = {"topic.metadata.refresh.interval.ms": 1000}
-"""These settings make an admin client learn within about a second that a partition's leader has moved."""
+"""Settings with which an admin client learns within about a second that a partition's leader has moved."""
 
 
 def refresh_controller(client: AdminClient, any_topic: str, timeout_s: float) -> None:

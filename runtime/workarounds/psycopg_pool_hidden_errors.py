@@ -20,7 +20,7 @@ _LOOK_EVERY_S = 0.02
 
 
 class _Connector:
-    """This stands in for the pool's connection class, of which the pool calls only `connect`."""
+    """A stand-in for the pool's connection class, of which the pool calls only `connect`."""
 
     def __init__(self, connect: Callable[[], Connection[Any]]) -> None:
         self._connect = connect
@@ -35,7 +35,7 @@ class _Connector:
 
 
 class FailFastPool(ConnectionPool[Connection[Any]]):
-    """This pool opens up to `size` connections on demand with `connect`, and passes its errors on to the clients."""
+    """A pool that opens up to `size` connections on demand with `connect`, and passes its errors on to the clients."""
 
     def __init__(self, connect: Callable[[], Connection[Any]], size: int) -> None:
         # Its warnings would repeat, several times over, each error that a client gets.

@@ -1,1 +1,1 @@
-"""This package holds what the workers share: the batch loop, health, lag, logs and resource limits."""
+"""What the workers share: the batch loop, health, lag, logs and resource limits."""

@@ -18,11 +18,11 @@ _SHUTDOWN_POLL_S = 3600
 
 
 class Health:
-    """Holds what a worker's loop last reported, for the liveness and readiness probes."""
+    """What a worker's loop last reported, for the liveness and readiness probes."""
 
     def __init__(self) -> None:
         self.problem: str | None = "it is starting"
-        """This says why the worker is not ready. It is None while the worker is ready."""
+        """The reason why the worker is not ready, or None while it is."""
         self._beat_at = time.monotonic()
 
     def beat(self, role: str, problem: str | None) -> None:
@@ -44,7 +44,7 @@ class Health:
 
 
 HEALTH = Health()
-"""A process runs one worker, and this is its health."""
+"""The health of the one worker that this process runs."""
 
 
 class _Handler(MetricsHandler):

@@ -15,12 +15,12 @@ _REMEMBERED_ENDS = 1000
 
 
 class Lag(NamedTuple):
-    """Says how far one stage is behind, over all of its partitions."""
+    """How far one stage is behind, over all of its partitions."""
 
     events: int
-    """This counts the offsets that are still to be processed, which include transaction markers."""
+    """The number of offsets that are still to be processed, which include transaction markers."""
     seconds: float
-    """The meter first saw the oldest of those offsets this long ago."""
+    """The time since the meter first saw the oldest of those offsets."""
 
 
 class _Sighting(NamedTuple):

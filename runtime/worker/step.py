@@ -31,12 +31,12 @@ class PartitionStoppedError(Exception):
 
 @dataclass
 class Batch:
-    """Holds one partition's new records, and the stretch of offsets that they come from."""
+    """One partition's new records, and the stretch of offsets that they come from."""
 
     first_offset: int
-    """The stretch begins here, where the partition's last batch ended or where `recover` said to go on."""
+    """The start of the stretch, which is where the partition's last batch ended or where `recover` said to go on."""
     next_offset: int
-    """The partition goes on here once the batch is done. This is the offset for a step to store."""
+    """The offset at which the partition goes on once the batch is done, and so the one for a step to store."""
     records: list[Message] = field(default_factory=list)
     """The records come in the order of their offsets, and none is of an open or an aborted transaction.
 
@@ -47,7 +47,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Assignment:
-    """Tells a step which partitions it owns."""
+    """The partitions that a step owns, and what it needs to commit their offsets."""
 
     partitions: list[Partition]
     """The list is never empty, and leaves out the partitions that are stopped."""
@@ -85,10 +85,10 @@ class Step(Protocol):
     """
 
     name: str
-    """This names the role in the consumer group's id, in logs and in metrics. It must not change."""
+    """The role's name in the consumer group's id, in logs and in metrics. It must not change."""
 
     topics: list[str]
-    """These are the topics to consume, at least one.
+    """The topics to consume, at least one.
 
     The loop reads the list before each poll, so a step may change it. The change causes a rebalance, and the new
     partitions then arrive through `recover`.

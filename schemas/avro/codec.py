@@ -1,4 +1,4 @@
-"""The codecs here read and write Kafka's records in Avro's single-object encoding.
+"""Codecs that read and write Kafka's records in Avro's single-object encoding.
 
 A record begins with a header, which is a two-byte marker and the eight-byte fingerprint of its schema. The fields
 follow. There is one codec for each kind of record: `EVENTS`, `ROWS`, `DEAD_LETTERS` and `ENTITIES`.
@@ -24,10 +24,10 @@ from turnlog.schemas.records.row import RowRecord
 _MARKER = b"\xc3\x01"
 _FINGERPRINT_BYTES = 8
 HEADER_BYTES = len(_MARKER) + _FINGERPRINT_BYTES
-"""A record's fields begin after this many bytes."""
+"""The length of the header, after which a record's fields begin."""
 
 T = TypeVar("T", bound=msgspec.Struct)
-"""This stands for the struct that a codec reads and writes."""
+"""The struct that a codec reads and writes."""
 
 
 def load_schema(name: str) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _fingerprint_in(record: bytes) -> str:
 
 
 class Codec(Generic[T]):
-    """A codec turns one kind of struct into records of one schema, and back.
+    """Turns one kind of struct into records of one schema, and back.
 
     `name` is the schema's name, such as "entity.v1", and each of its records begins with `header`.
     """
@@ -110,7 +110,7 @@ class Codec(Generic[T]):
 
 
 class _EventCodec(Codec[Event]):
-    """This codec uses `event_codec` in place of fastavro, for speed."""
+    """Uses `event_codec` in place of fastavro, for speed."""
 
     # A method that called `read_event` would cost one more call for each event.
     _read = staticmethod(read_event)
@@ -120,7 +120,7 @@ class _EventCodec(Codec[Event]):
 
 
 class _RowCodec(Codec[RowRecord]):
-    """This codec uses `event_codec` in place of fastavro, for speed."""
+    """Uses `event_codec` in place of fastavro, for speed."""
 
     def _read(self, record: bytes, at: int) -> RowRecord:
         sequence_number, at = read_long(record, at)
@@ -134,13 +134,13 @@ class _RowCodec(Codec[RowRecord]):
 
 
 EVENTS = _EventCodec("event.v1", Event)
-"""This is the codec of the events topic."""
+"""The codec of the events topic."""
 ROWS = _RowCodec("row.v1", RowRecord)
-"""This is the codec of the stamped topic."""
+"""The codec of the stamped topic."""
 DEAD_LETTERS = Codec("dead_letter.v1", DeadLetter)
-"""This is the codec of the dead-letter topic."""
+"""The codec of the dead-letter topic."""
 ENTITIES = Codec("entity.v1", EntityRecord)
-"""This is the codec of every projection's topic."""
+"""The codec of every projection's topic."""
 
 _SCHEMA_NAMES_BY_HEADER = {codec.header: codec.name for codec in (EVENTS, ROWS, DEAD_LETTERS, ENTITIES)}
 

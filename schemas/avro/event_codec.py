@@ -1,4 +1,4 @@
-"""This module reads and writes the Avro form of an event by hand, because every stage does so for every event.
+"""Reads and writes the Avro form of an event by hand, because every stage does so for every event.
 
 A general library takes three times as long. The tests hold this code to what the `avro` package reads and writes.
 It avoids function calls where it can, and builds its structs by position.

@@ -1,1 +1,1 @@
-"""This package handles payloads: their JSON text, their offloaded values, manifests and mime types."""
+"""Payloads: their JSON text, their offloaded values, manifests and mime types."""

@@ -1,4 +1,4 @@
-"""This module writes, parses and checks the JSON text of payloads.
+"""Writes, parses and checks the JSON text of payloads.
 
 A payload becomes text once, when its event is written. From then on that text is stored and hashed byte for byte.
 """

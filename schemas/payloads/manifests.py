@@ -1,4 +1,4 @@
-"""A manifest is the configuration under which an agent ran. This module hashes and compares manifests.
+"""Hashes and compares manifests. A manifest is the configuration under which an agent ran.
 
 A manifest is stored as an event that belongs to no chat. Its hash is that event's id, so the log keeps it once for each
 tenant.
@@ -10,7 +10,7 @@ from typing import Any
 from turnlog.schemas.payloads.json_text import content_digest, to_json
 
 MANIFEST_TYPE = "turnlog.manifest"
-"""An event of this type has a manifest as its payload."""
+"""The type of the event whose payload is a manifest."""
 
 _ABSENT = object()
 _EXCERPT_CHARACTERS = 200

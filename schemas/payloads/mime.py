@@ -1,4 +1,4 @@
-"""This module finds the mime type of an offloaded asset."""
+"""Finds the mime type of an offloaded asset."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -34,9 +34,9 @@ _KEYS_KEPT_BEYOND_THE_MAXIMUM = ("usage", "model", "stepPath")
 _KEYS_WITH_ESSENTIALS_INSIDE = ("response", "args", "result")
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
-"""A digest is a SHA-256 in hex."""
+"""A SHA-256 in hex."""
 Path = Annotated[list[str], msgspec.Meta(max_length=2)]
-"""A path has the keys that lead to an offloaded value. The empty path stands for the whole payload."""
+"""The keys that lead to an offloaded value. The empty path stands for the whole payload."""
 
 
 class ArtifactError(TurnlogError):
@@ -44,10 +44,10 @@ class ArtifactError(TurnlogError):
 
 
 class Offloaded(msgspec.Struct, forbid_unknown_fields=True):
-    """This is an event's `offloaded` attribute, parsed from its JSON text."""
+    """An event's `offloaded` attribute, parsed from its JSON text."""
 
     content: Digest
-    """This is the `content_digest` of the payload as it was written, by which a resend is recognised."""
+    """The `content_digest` of the payload as it was written, by which a resend is recognised."""
     artifacts: list[tuple[Path, Digest]]
     """Each pair says where a reference stands, and which artifact holds its value."""
 
@@ -63,18 +63,18 @@ class Offloaded(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Split(NamedTuple):
-    """A split is a payload taken apart into what its event carries and what goes to the artifact store."""
+    """A payload taken apart into what its event carries and what goes to the artifact store."""
 
     payload_json: str
-    """This is the payload with references in place of its large values."""
+    """The payload with references in place of its large values."""
     offloaded: str
-    """This is the text of the event's `offloaded` attribute."""
+    """The text of the event's `offloaded` attribute."""
     artifacts: dict[str, bytes]
-    """This holds the JSON text of each value that was moved out, under its digest."""
+    """The JSON text of each value that was moved out, by digest."""
 
 
 class _Move(NamedTuple):
-    """A move takes the value at one path out of the payload."""
+    """A value that is taken out of the payload, with its path and its digest."""
 
     path: list[str]
     data: bytes

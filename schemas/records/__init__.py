@@ -1,1 +1,1 @@
-"""This package defines the things that the log holds: events, rows, dead letters, entities and removal requests."""
+"""The things that the log holds: events, rows, dead letters, entities and removal requests."""

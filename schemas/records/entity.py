@@ -1,4 +1,4 @@
-"""This module defines the record of a projection's topic, which carries one entity, and that record's Kafka key."""
+"""The record of a projection's topic, which carries one entity, and that record's Kafka key."""
 
 from hashlib import sha256
 
@@ -7,15 +7,15 @@ import msgspec
 from turnlog.schemas.records.event import is_id
 
 DEFERRED_STATUS = "(deferred)"
-"""An entity has this status if its state is not kept, and must be folded from the rows on each read."""
+"""The status of an entity whose state is not kept, and must be folded from the rows on each read."""
 ERASED_STATUS = "(erased)"
-"""An entity has this status if it has gone with its chat."""
+"""The status of an entity that has gone with its chat."""
 
 _KEY_DIGEST_HEX_DIGITS = 32
 
 
 class EntityRecord(msgspec.Struct, gc=False):
-    """This is the Avro form of an entity. `avro/entity.v1.avsc` describes each field."""
+    """The Avro form of an entity. `avro/entity.v1.avsc` describes each field."""
 
     tenant_id: str
     chat_id: str

@@ -1,4 +1,4 @@
-"""This module defines the requests that erase or expire a chat.
+"""The requests that erase or expire a chat.
 
 A request travels as an event. The stamper turns it into the chat's *tombstone*: the row that stays when the rows before
 it are deleted.
@@ -12,25 +12,25 @@ from turnlog.schemas.errors import InvalidEventError
 from turnlog.schemas.payloads.json_text import to_json
 
 ERASED = "turnlog.erased"
-"""An event of this type removes a chat's rows and closes the chat."""
+"""The event type that removes a chat's rows and closes the chat."""
 EXPIRED = "turnlog.expired"
-"""An event of this type removes a chat's rows and leaves the chat open."""
+"""The event type that removes a chat's rows and leaves the chat open."""
 TOMBSTONES = frozenset({ERASED, EXPIRED})
-"""These are the types of removal requests, and of the tombstones that they become."""
+"""The types of removal requests, and of the tombstones that they become."""
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class RemovalRequest(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
-    """This is the payload of a request to remove a chat's rows. `by` says who asks for it."""
+    """The payload of a request to remove a chat's rows. `by` says who asks for it."""
 
     by: str
     removed_before: Count = 0
-    """An earlier expiry has already taken this many of the chat's rows."""
+    """The number of the chat's rows that an earlier expiry has already taken."""
     only_if_last: Count | None = None
     """If this is set, the request is void unless the chat's head still has this sequence number."""
     chatless_rows: Count = 0
-    """This counts the events without a chat that go. They have no numbers from which the stamper could count them."""
+    """The number of events without a chat that go. They have no sequence numbers for the stamper to count by."""
 
     @classmethod
     def parse(cls, payload_json: str) -> "RemovalRequest":

@@ -15,7 +15,7 @@ from turnlog.schemas.workarounds.cpython_cached_property_lock import CachedPaylo
 
 
 class RowRecord(msgspec.Struct, gc=False):
-    """This is the Avro form of a row. It has the fields of `avro/row.v1.avsc`."""
+    """The Avro form of a row. It has the fields of `avro/row.v1.avsc`."""
 
     sequence_number: int
     prev_hash: bytes
@@ -29,7 +29,7 @@ _ALL_UNSET = (None,) * len(ATTRIBUTES)
 
 
 class Row(msgspec.Struct, dict=True):
-    """A row is a stamped event: the event's fields, with its sequence number in its chat and its hashes.
+    """A stamped event: the event's fields, with its sequence number in its chat and its hashes.
 
     Readers return rows, and projections fold them. `payload` is the parsed payload. The fields from `session_id` on are
     the optional columns, which are None unless they are set. To make a row for a test, use `Row.of`.
@@ -42,17 +42,17 @@ class Row(msgspec.Struct, dict=True):
     sequence_number: int
     """A chat's rows are numbered 1, 2, 3 with no gap."""
     prev_hash: bytes
-    """This is the `row_hash` of the row before, or 32 zero bytes in row 1."""
+    """The `row_hash` of the row before, or 32 zero bytes in row 1."""
     row_hash: bytes
-    """This SHA-256 covers the row and `prev_hash`, as `docs/hash.md` defines."""
+    """The SHA-256 of the row and `prev_hash`, as `docs/hash.md` defines it."""
     id: str
     event_type: str
     created_at_us: int
-    """This is the producer's time, in microseconds since the Unix epoch. It never affects the order."""
+    """The producer's time, in microseconds since the Unix epoch. It never affects the order."""
     severity: Severity
     actor_type: ActorType
     payload_json: str
-    """This is the payload's JSON text."""
+    """The payload's JSON text."""
     session_id: str | None = None
     actor_id: str | None = None
     tool_call_id: str | None = None
@@ -63,7 +63,7 @@ class Row(msgspec.Struct, dict=True):
     domain: str | None = None
     kind: str | None = None
     manifest_hash: str | None = None
-    """This names the configuration under which the event was written."""
+    """The hash of the configuration under which the event was written."""
     delivery_id: str | None = None
     """`ingest` and the HTTP API set this, to tell a row that they stored from an earlier one with the same id."""
     offloaded: str | None = None
@@ -71,7 +71,7 @@ class Row(msgspec.Struct, dict=True):
     duration_ms: float | None = None
 
     payload = CachedPayload(from_json)
-    """This is the payload as a dictionary. It is parsed on first use, and every use gets the same object."""
+    """The payload as a dictionary. It is parsed on first use, and every use gets the same object."""
 
     @property
     def created_at(self) -> str:

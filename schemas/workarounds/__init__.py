@@ -1,4 +1,4 @@
-"""Each module here works around a quirk of another project, and says when it can be removed.
+"""Workarounds for the quirks of other projects. Each module says when it can be removed.
 
 The other workarounds are in `turnlog.runtime.workarounds`, which the formats may not import.
 """

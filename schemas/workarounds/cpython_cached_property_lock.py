@@ -1,4 +1,4 @@
-"""This module stands in for `functools.cached_property` on `Row.payload`.
+"""A stand-in for `functools.cached_property` on `Row.payload`.
 
 In Python 3.11, `cached_property` takes a lock whenever it computes a value, and all instances of a class share that
 lock. That is slow for a property that is computed once for each row. Python 3.12 has no such lock.
@@ -15,7 +15,7 @@ class _HasPayloadJson(Protocol):
 
 
 class CachedPayload:
-    """This descriptor parses a row's `payload_json` on first use. It must be assigned to the name `payload`."""
+    """A descriptor that parses a row's `payload_json` on first use. It must be assigned to the name `payload`."""
 
     def __init__(self, parse: Callable[[str], Any]) -> None:
         """Keep the function that parses JSON text."""

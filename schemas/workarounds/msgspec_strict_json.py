@@ -1,4 +1,4 @@
-"""This module reads and writes, with the slower `json` module, the JSON that msgspec refuses.
+"""Reads and writes, with the slower `json` module, the JSON that msgspec refuses.
 
 msgspec refuses a lone surrogate, which a model's output holds when it is cut in the middle of an emoji, although JSON
 can spell one as an escape. It also refuses None and booleans as keys, which `json` writes as strings. The log must keep

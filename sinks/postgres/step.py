@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 
 
 class PostgresSink:
-    """This step stores the stamped topic, the dead letters and the projections' topics in their tables.
+    """The step that stores the stamped topic, the dead letters and the projections' topics in their tables.
 
     Its offsets are kept in Postgres, and move in the transaction that stores the records, so each is stored once.
     """

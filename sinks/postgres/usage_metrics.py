@@ -18,7 +18,7 @@ _REMEMBERED_CALLS = 10_000
 
 
 class UsageMetrics:
-    """This counts each tenant's events, tokens and cost, and samples the time from an event's writing to its row."""
+    """Counts each tenant's events, tokens and cost, and samples the time from an event's writing to its row."""
 
     def __init__(self, settings: Settings) -> None:
         # A user's file is checked now. The built-in prices, which are slow to load, wait for the first call.

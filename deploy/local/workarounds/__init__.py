@@ -1,1 +1,1 @@
-"""Each module here works around a bug or quirk of a program of the local stack, and says when it can be removed."""
+"""Workarounds for the bugs and quirks of the local stack's programs. Each module says when it can be removed."""

@@ -1,4 +1,4 @@
-"""This module gives Maven a local repository when the user has no home folder in the password database.
+"""Gives Maven a local repository when the user has no home folder in the password database.
 
 Java takes the home folder from the password database and ignores `HOME`, which may be all that a service account has.
 Maven then has nowhere to put its repository.

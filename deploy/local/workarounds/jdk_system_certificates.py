@@ -1,4 +1,4 @@
-"""This module makes a fetched JDK trust the certificate authorities that the machine trusts.
+"""Makes a fetched JDK trust the certificate authorities that the machine trusts.
 
 The JDK from conda-forge trusts only the authorities in its own store. Behind a company's proxy or mirror, whose
 authority is only in the machine's bundle, Maven could then not fetch Kafka.

@@ -1,4 +1,4 @@
-"""This launcher starts a lone Kafka node so that it loses no transaction markers after a crash.
+"""Starts a lone Kafka node so that it loses no transaction markers after a crash.
 
 After a crash, the node acts as leader under its old registration until that expires, and then has no leaders for a
 moment. Kafka takes such partitions for deleted ones and drops the transaction markers that it owes them, so that

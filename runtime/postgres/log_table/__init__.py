@@ -1,4 +1,4 @@
-"""All of the SQL for the log table, `harness_event_log`. No code outside this package names the table."""
+"""All of the SQL for the log table, `harness_event_log`. Outside this package, only the migrations name it."""
 
 from turnlog.runtime.postgres.log_table.audits import (
     ROW_AND_PAYLOAD_COPY_COLUMNS,

@@ -7,7 +7,7 @@ from turnlog.runtime.postgres.connections import Queryable
 from turnlog.runtime.postgres.log_table.fragments import ROW_COLUMNS
 
 ROW_AND_PAYLOAD_COPY_COLUMNS = f"{ROW_COLUMNS}, CASE WHEN payload_exact IS NOT NULL THEN payload::text END"
-"""These are a Row's columns and one more: `payload` if it is only a copy of `payload_exact`, and otherwise NULL."""
+"""A Row's columns and one more: `payload` if it is only a copy of `payload_exact`, and otherwise NULL."""
 
 _UNNUMBERED = """
     SELECT id FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = %(chat)s AND sequence_number IS NULL
@@ -31,7 +31,7 @@ _ROLE = """
 
 
 class DatabaseRole(NamedTuple):
-    """This is a Postgres role, and whether row-level security can confine it to one tenant."""
+    """A Postgres role. If it `reads_every_tenant`, row-level security cannot confine it to one."""
 
     oid: int
     reads_every_tenant: bool

@@ -10,7 +10,7 @@ from turnlog.schemas.times import EARLIEST_US, LATEST_US, to_datetime, to_micros
 
 
 class Filters(TypedDict, total=False):
-    """These are the keyword arguments of `EventLog.query`. A row must match every one that is not None.
+    """The keyword arguments of `EventLog.query`. A row must match every one that is not None.
 
     `types` is one event type, or a collection of which the row may have any. `since` and `before` bound the row's
     `created_at`, which may equal `since` but not `before`. Every other filter must equal the row's field of that name.

@@ -1,4 +1,4 @@
-"""This module reads the new rows of many chats in one query."""
+"""Reading the new rows of many chats in one query."""
 
 from collections.abc import Mapping
 from itertools import starmap

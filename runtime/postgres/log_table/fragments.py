@@ -9,7 +9,7 @@ PAGE_ROWS = 1000
 """A paged query returns at most this many rows at a time."""
 
 CHAT_KEY = "CASE WHEN chat_id IS NULL THEN '' ELSE chat_id END"
-"""This is a row's chat id, or '' if it has none. It must be spelled as in the indexes, or they are not used."""
+"""A row's chat id, or '' if it has none. It must be spelled as in the indexes, or they are not used."""
 
 _TEXT_ATTRIBUTES = ", ".join(f"log.{name}" for name in ATTRIBUTES if name != "duration_ms")
 
@@ -18,7 +18,7 @@ ROW_COLUMNS = f"""
     log.id, event_type, {microseconds("created_at")}, severity, actor_type, coalesce(payload_exact, payload::text),
     {_TEXT_ATTRIBUTES}, duration_ms::float8
 """
-"""These columns are in the order of Row's fields, so `Row(*values)` reads them. The table's alias must be `log`."""
+"""The columns in the order of Row's fields, so that `Row(*values)` reads them. The table's alias must be `log`."""
 
 EVENT_BY_KEY = f"""
     LATERAL (
@@ -26,7 +26,7 @@ EVENT_BY_KEY = f"""
         WHERE tenant_id = wanted.tenant AND {CHAT_KEY} = wanted.chat AND id = wanted.id LIMIT 1
     ) AS log
 """
-"""This joins each key of a relation `wanted (tenant, chat, id)` to its row.
+"""Joins each key of a relation `wanted (tenant, chat, id)` to its row.
 
 LATERAL with a LIMIT makes each key one index probe, whatever the table's statistics say.
 """
@@ -34,7 +34,7 @@ LATERAL with a LIMIT makes each key one index probe, whatever the table's statis
 WANTED_DELIVERIES = """
     unnest(%b::text[], %b::text[], %b::text[], %b::text[]) WITH ORDINALITY AS wanted (tenant, chat, id, delivery, place)
 """
-"""This relation has an event's key and delivery id for each element of four arrays, and its `place`, from 1."""
+"""A relation with an event's key and delivery id for each element of four arrays, and its `place`, from 1."""
 
 
 def columns_of(keys: Collection[tuple[object, ...]]) -> list[list[object]]:
