@@ -97,9 +97,9 @@ class Settings:
     def load(cls, **arguments: Any) -> Self:
         """Return the settings that the TURNLOG_* variables give, with the keyword arguments taking precedence.
 
-        The arguments are named as the fields are, and one that is None is ignored. `kafka` must be a dict, and is
-        merged with the TURNLOG_KAFKA_* variables. Raises SettingsError if a variable is malformed, or if its name
-        looks like a misspelling.
+        The arguments are named as the fields are, and one that is None is ignored. `kafka` is merged with the
+        TURNLOG_KAFKA_* variables. Raises SettingsError if a variable is malformed, or if its name looks like a
+        misspelling.
         """
         names = [each.name for each in fields(cls) if each.name not in ("kafka", "home")]
         refuse_misspellings([*names, "home", "cache"])
@@ -107,7 +107,8 @@ class Settings:
         for name in names:
             if text := variable(name):
                 values[name] = _parsed(name, text)
-        kafka = _kafka_variables() | arguments.pop("kafka", {})
+        given_kafka = arguments.pop("kafka", None) or {}
+        kafka = {**_kafka_variables(), **given_kafka}
         return cls(**values, kafka=kafka).override(**arguments)
 
     def override(self, **arguments: Any) -> Self:

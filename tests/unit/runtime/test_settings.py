@@ -21,6 +21,11 @@ def test_settings_come_from_arguments_then_variables_then_the_stack(tmp_path, mo
     assert "secret" not in repr(Settings.load())
 
 
+def test_kafka_settings_of_none_leave_the_variables_in_force(monkeypatch):
+    monkeypatch.setenv("TURNLOG_KAFKA_CLIENT_ID", "a")
+    assert Settings.load(kafka=None).kafka == {"client.id": "a"}
+
+
 def test_kafka_settings_reach_the_client():
     with pytest.raises(SettingsError, match=r"security\.protocol"):
         EventLogWriter(settings=Settings(bootstrap_servers="127.0.0.1:1", kafka={"security.protocol": "pigeon"}))
