@@ -123,14 +123,17 @@ def expire_regularly(settings: Settings) -> None:
 
 
 def expire_all(settings: Settings) -> None:
-    """Apply every tenant's policy once, unless another process is doing so."""
+    """Apply every tenant's policy once, unless another process is doing so. A tenant that fails is only logged."""
     with closing(Database(settings)) as database:
         # Closing the connection releases the lock.
         [(has_lock,)] = database.fetch("SELECT pg_try_advisory_lock(hashtext('turnlog retention'))")
         if not has_lock:
             return
         for policy in policies(database):
-            _expire_and_log(settings, policy)
+            try:
+                _expire_and_log(settings, policy)
+            except Exception:
+                log.exception("retention failed for tenant %r, and will be tried again", policy.tenant_id)
 
 
 def _expire_and_log(settings: Settings, policy: Policy) -> None:
