@@ -173,16 +173,13 @@ class Checkpointer:
 
         Raises StaleStateError if another checkpointer has continued one of the series.
         """
-        metrics.CHECKPOINT_AGE.labels(self.name).set(self._longest_wait_s())
-        for series in self._series.values():
+        # A rebalance that leaves this worker nothing brings no `recover`, so only `positions` says what is still ours.
+        owned = [self._series[partition] for partition in positions]
+        metrics.CHECKPOINT_AGE.labels(self.name).set(_longest_wait_s(owned))
+        for series in owned:
             if series.is_due() and series.has_unsigned_offsets():
                 self._write(series)
         return ()
-
-    def _longest_wait_s(self) -> float:
-        now = time.monotonic()
-        waits = [now - series.waiting_since for series in self._series.values() if series.waiting_since is not None]
-        return max(waits, default=0)
 
     def _write(self, series: _Series) -> None:
         number = series.last_number + 1
@@ -206,6 +203,12 @@ class Checkpointer:
             for series in self._series.values():
                 if series.has_unsigned_offsets():
                     self._write(series)
+
+
+def _longest_wait_s(owned: list[_Series]) -> float:
+    now = time.monotonic()
+    waits = [now - series.waiting_since for series in owned if series.waiting_since is not None]
+    return max(waits, default=0)
 
 
 def _leaf_of(row: RowRecord, message: Message) -> Leaf:

@@ -140,6 +140,7 @@ class Step(Protocol):
         `positions` holds the next offset of every partition that `recover` returned, waiting or not, and must not be
         changed. It is empty while the worker has no partition to read. That includes the time before the first
         `recover`, and the time after a rebalance that left the worker nothing, when the step's state is out of date.
+        The step must then not act on that state: no `recover` would follow a StaleStateError, so it would recur.
 
         The result is the step's backpressure. The loop stops reading those partitions, and resumes each one where it
         left off as soon as a later result omits it.
