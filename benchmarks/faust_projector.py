@@ -45,4 +45,5 @@ async def main(wanted, result_file):
     await asyncio.Event().wait()
 
 
-asyncio.run(main(int(sys.argv[1]), Path(sys.argv[2])))
+if __name__ == "__main__":
+    asyncio.run(main(int(sys.argv[1]), Path(sys.argv[2])))

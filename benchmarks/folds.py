@@ -27,11 +27,16 @@ def microseconds_per_row(make_rows, count, run):
     return 1e6 * best / len(rows)
 
 
-print("\nfolds: microseconds a row, best of 3")
-for label, make_rows, count, run in (
-    ("deltas of one message", one_long_message, 100_000, lambda rows: fold(messages, rows)),
-    ("tool calls", many_tool_calls, 50_000, lambda rows: fold(tool_calls, rows)),
-    ("tool calls, hydrated", many_tool_calls, 50_000, hydrate_from_events),
-):
-    small, large = (microseconds_per_row(make_rows, size, run) for size in (count // 10, count))
-    print(f"{label:<24}{count // 10:>7,}: {small:4.1f}   {count:>7,}: {large:4.1f}   ratio {large / small:.2f}")
+def main():
+    print("\nfolds: microseconds a row, best of 3")
+    for label, make_rows, count, run in (
+        ("deltas of one message", one_long_message, 100_000, lambda rows: fold(messages, rows)),
+        ("tool calls", many_tool_calls, 50_000, lambda rows: fold(tool_calls, rows)),
+        ("tool calls, hydrated", many_tool_calls, 50_000, hydrate_from_events),
+    ):
+        small, large = (microseconds_per_row(make_rows, size, run) for size in (count // 10, count))
+        print(f"{label:<24}{count // 10:>7,}: {small:4.1f}   {count:>7,}: {large:4.1f}   ratio {large / small:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -72,7 +72,8 @@ def memory_by_chat_count():
                 print(f"memory after {10_000 * (step + 1):,} chats: {projector.memory_info().rss / 2**20:.0f} MiB")
 
 
-with fresh_stack():
-    rate_beside_faust()
-    cost_by_chat_length()
-    memory_by_chat_count()
+if __name__ == "__main__":
+    with fresh_stack():
+        rate_beside_faust()
+        cost_by_chat_length()
+        memory_by_chat_count()

@@ -78,5 +78,6 @@ def report_times():
             print(f"report on {run}: {seconds:.2f} s")
 
 
-pricing()
-report_times()
+if __name__ == "__main__":
+    pricing()
+    report_times()
