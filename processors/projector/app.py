@@ -149,7 +149,8 @@ class Projector:
             if fetch.follows > position:  # Faust drops fetches around a rebalance
                 self._to_rewind.add(partition)
                 return True
-            rows = (Row.from_record(ROWS.decode(self.app.framing.unframed(value))) for _, value in fetch.records)
+            decode = self.app.framing.decoder(ROWS.decode)
+            rows = (Row.from_record(decode(value)) for _, value in fetch.records)
             with metrics.BATCH.labels("projector").time():
                 self._live.apply(partition, fetch.first_offset, rows)
             self._positions[partition] = fetch.next_offset

@@ -6,11 +6,11 @@ a record in Kafka begins with a zero byte and the schema's id instead. The field
 
 import json
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from turnlog.runtime.settings import Settings
@@ -25,6 +25,8 @@ _MAX_SCHEMA_ID = 2**31 - 1
 _REMEMBERED_IDS = 1024
 # The registry's own error code. A 404 without it means that the address is wrong.
 _NO_SUCH_SCHEMA = 40403
+
+Decoded = TypeVar("Decoded")
 
 
 class RegistryUnavailableError(TurnlogError):
@@ -44,6 +46,12 @@ class Framing:
     def unframed(self, record: bytes) -> bytes:
         """Return a record from Kafka in the single-object encoding, which is what the codecs read."""
         return record
+
+    def decoder(self, decode: Callable[[bytes], Decoded]) -> Callable[[bytes], Decoded]:
+        """Return a function that unframes a record from Kafka and decodes it. Without a registry it is `decode`."""
+        if not self.has_registry:
+            return decode
+        return lambda record: decode(self.unframed(record))
 
 
 class Registry(Framing):
