@@ -7,9 +7,7 @@ from importlib.resources import files
 
 from turnlog.runtime.postgres.connections import Connection, connect, fetch
 from turnlog.runtime.settings import Settings, SettingsError
-from turnlog.runtime.topic_setup import LOG_POLICY, STATE_POLICY, adopt_topics, set_up_topics
-
-__all__ = ["adopt_topics", "migrate", "migrate_projections"]
+from turnlog.runtime.topic_setup import LOG_POLICY, STATE_POLICY, set_up_topics, state_topics
 
 _POSTGRES_15 = 15_00_00
 
@@ -33,10 +31,8 @@ def migrate_projections(settings: Settings, names: Iterable[str]) -> None:
 
     `migrate` must have run first. This is as safe to repeat as that, and raises SettingsError for an unfit topic.
     """
-    topics = [settings.projection_topic(name) for name in names]
-    topics.append(settings.cursors_topic)
     with _exclusive_transaction(settings) as connection:
-        set_up_topics(connection, settings, topics, STATE_POLICY)
+        set_up_topics(connection, settings, state_topics(settings, names), STATE_POLICY)
 
 
 @contextmanager

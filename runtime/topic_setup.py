@@ -6,7 +6,7 @@ deleted and created again, or that the settings name another cluster.
 
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType
@@ -21,7 +21,6 @@ from turnlog.schemas.limits import MAX_RECORD_BYTES, MIB
 DEFAULT_PARTITIONS = 32
 _DEFAULT_REPLICAS = 3
 _IN_SYNC_REPLICAS = 2
-_CREATE_TIMEOUT_S = 3 * kafka.TIMEOUT_S
 _LOOK_AGAIN_AFTER_S = 0.1
 _HOUR_MS = 3600 * 1000
 _DAY_MS = 24 * _HOUR_MS
@@ -45,6 +44,11 @@ STATE_POLICY = {
 """The configuration with which the topics of entities and of the projector's cursors are created."""
 
 log = logging.getLogger(__name__)
+
+
+def state_topics(settings: Settings, projection_names: Iterable[str]) -> list[str]:
+    """Return the names of the topics that the projector writes: one for each projection, and that of its cursors."""
+    return [*map(settings.projection_topic, projection_names), settings.cursors_topic]
 
 
 def set_up_topics(connection: Connection, settings: Settings, names: list[str], policy: dict[str, str]) -> None:
@@ -135,7 +139,7 @@ def _create_topics(
         # With no second copy, only the disk keeps through a power cut what Postgres may already hold.
         config["flush.messages"] = "1"
     requests = [NewTopic(name, partitions, replicas, config=config) for name in names]
-    for name, future in client.create_topics(requests, request_timeout=_CREATE_TIMEOUT_S).items():
+    for name, future in client.create_topics(requests, request_timeout=kafka.TOPIC_CHANGE_TIMEOUT_S).items():
         future.result()
         log.info("created %s (partitions: %d, replicas: %d)", name, partitions, replicas)
     return _wait_for_topics(client, names)

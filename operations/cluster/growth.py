@@ -13,7 +13,6 @@ from turnlog.runtime.postgres.offsets import recorded_topics
 from turnlog.schemas import TurnlogError
 
 _POLL_S = 0.1
-_CREATE_TIMEOUT_S = 3 * kafka.TIMEOUT_S
 
 _ADD_SINK_OFFSETS = """
     INSERT INTO turnlog_sink_offsets SELECT topic_id, generate_series(0, partitions - 1)
@@ -53,7 +52,7 @@ def _add_partitions(admin: AdminClient, names: list[str], partitions: int) -> No
             raise TurnlogError(f"{topic.name} has {topic.partitions} partitions already; ask for as many")
     requests = [NewPartitions(topic.name, partitions) for topic in topics if topic.partitions < partitions]
     if requests:
-        for created in admin.create_partitions(requests, request_timeout=_CREATE_TIMEOUT_S).values():
+        for created in admin.create_partitions(requests, request_timeout=kafka.TOPIC_CHANGE_TIMEOUT_S).values():
             created.result()
 
 

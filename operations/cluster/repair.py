@@ -8,10 +8,11 @@ from confluent_kafka.admin import AdminClient
 
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.migrate import adopt_topics, migrate_projections
+from turnlog.runtime.migrate import migrate_projections
 from turnlog.runtime.postgres import generations
 from turnlog.runtime.postgres.connections import Connection, connect
 from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.topic_setup import adopt_topics, state_topics
 from turnlog.runtime.worker.groups import committed_offsets, group_of
 from turnlog.schemas import TurnlogError
 
@@ -19,7 +20,6 @@ _ROLES = ("stamper", "sink", "projector", "checkpointer")
 # A worker that was killed stays a member of its consumer group for a while.
 _MEMBERSHIPS_END_S = 20
 _MEMBERSHIP_POLL_S = 0.5
-_DELETE_TIMEOUT_S = 3 * kafka.TIMEOUT_S
 _DELETE_POLL_S = 0.1
 
 
@@ -105,8 +105,7 @@ def rebuild_projections(admin: AdminClient, settings: Settings) -> None:
     """
     with connect(settings) as connection, connection.transaction():
         names = list(generations.registrations(connection))
-        topics = [settings.projection_topic(name) for name in names]
-        topics.append(settings.cursors_topic)
+        topics = state_topics(settings, names)
         _delete_topics(admin, topics)
         connection.execute("DELETE FROM turnlog_topics WHERE name = ANY(%s)", [topics])
         connection.execute("TRUNCATE turnlog_entities, turnlog_projection_sweeps")
@@ -119,7 +118,7 @@ def _delete_topics(admin: AdminClient, topics: list[str]) -> None:
     """Delete those of the topics that exist, and wait until Kafka no longer shows them."""
     existing = kafka.describe_topics(admin, topics)
     if existing:
-        for deleted in admin.delete_topics(list(existing), request_timeout=_DELETE_TIMEOUT_S).values():
+        for deleted in admin.delete_topics(list(existing), request_timeout=kafka.TOPIC_CHANGE_TIMEOUT_S).values():
             deleted.result()
     while kafka.describe_topics(admin, topics):
         time.sleep(_DELETE_POLL_S)

@@ -102,9 +102,9 @@ class Eraser:
 
         Raises TurnlogError if the tenant has no such chat, even after the workers have caught up.
         """
-        if not has_data(self._database, self.log.tenant_id, chat_id):
+        if not log_table.chat_has_data(self._database, self.log.tenant_id, chat_id):
             self.workers.await_stored()
-            if not has_data(self._database, self.log.tenant_id, chat_id):
+            if not log_table.chat_has_data(self._database, self.log.tenant_id, chat_id):
                 raise TurnlogError(f"the tenant {self.log.tenant_id!r} has no chat {chat_id!r}")
         self._carry_out([erasure_request(self.log, chat_id, by)])
         return next(self.log.iterate(chat_id))

@@ -28,6 +28,7 @@ from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import RegistryUnavailableError, framing_of
 from turnlog.runtime.postgres import generations
 from turnlog.runtime.postgres.connections import DatabaseUnavailableError
+from turnlog.runtime.topic_setup import state_topics
 from turnlog.runtime.worker.groups import committed_offsets, group_of
 from turnlog.runtime.worker.health import HEALTH
 from turnlog.runtime.worker.step import StaleStateError
@@ -85,8 +86,7 @@ class Projector:
         self._partition_count = partition_count
         self._group = group_of(settings, "projector")
         self.app = _new_app(settings, self._group, folder)
-        topics = [*map(settings.projection_topic, projections), settings.cursors_topic]
-        self._tables = {topic: self._table(topic) for topic in topics}
+        self._tables = {topic: self._table(topic) for topic in state_topics(settings, projections)}
         stamped = faust_commits.topic_without_acks(self.app, settings.stamped_topic)
         self.app.agent(stamped, name="project")(self._project)
         self.app.task(self._fold)

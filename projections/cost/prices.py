@@ -74,7 +74,7 @@ class Quote(NamedTuple):
     """The name of the price entry that matched or, if there is no cost, the reason."""
 
 
-class _Line(NamedTuple):
+class _LinearPrice(NamedTuple):
     """A price that is linear in the tokens."""
 
     fixed: Decimal
@@ -99,7 +99,7 @@ class _Tariff:
         self.prices_tokens = has_token_rates or is_free
         tiered = [rate for rate in rates.values() if isinstance(rate, TieredPrices)]
         self._tier_starts = sorted({tier.start for rate in tiered for tier in rate.tiers})
-        self._lines: dict[int, _Line | None] = {}
+        self._lines: dict[int, _LinearPrice | None] = {}
 
     def cost(self, tokens: Tokens) -> Decimal:
         tier = bisect_left(self._tier_starts, tokens.input)
@@ -110,7 +110,7 @@ class _Tariff:
             return self._ask(tokens)
         return sum(map(mul, line.rates, tokens), line.fixed)
 
-    def _line(self, tier: int) -> _Line | None:
+    def _line(self, tier: int) -> _LinearPrice | None:
         """Measure a tier's rates by adding one token of each kind. Return None if the tier is too narrow for that."""
         tier_start = self._tier_starts[tier - 1] if tier else 0
         base = Tokens(input=tier_start + 1, output=1)
@@ -121,7 +121,7 @@ class _Tariff:
         for kind, count in base._asdict().items():
             one_more = base._replace(**{kind: count + 1})
             rates.append(self._ask(one_more) - at_base)
-        return _Line(fixed=at_base - sum(map(mul, rates, base)), rates=rates)
+        return _LinearPrice(fixed=at_base - sum(map(mul, rates, base)), rates=rates)
 
     def _ask(self, tokens: Tokens) -> Decimal:
         return self.price.calc_price(as_usage(tokens))["total_price"]

@@ -17,6 +17,8 @@ from turnlog.schemas.limits import MAX_RECORD_BYTES, MIB
 
 TIMEOUT_S = 10
 """The seconds that a request to Kafka, or a transaction, may take."""
+TOPIC_CHANGE_TIMEOUT_S = 3 * TIMEOUT_S
+"""The seconds that creating, growing or deleting topics may take."""
 
 _SYSLOG_ERRORS = 3
 

@@ -11,7 +11,7 @@ from turnlog.runtime.settings import Settings
 from turnlog.runtime.workarounds.kafka_missed_subscription import MissedTopicWatch
 
 
-class Subscription:
+class TopicSubscription:
     """Tracks the topics that one member is subscribed to, and calls `subscribe` whenever they must change."""
 
     def __init__(self, settings: Settings, group: str, subscribe: Callable[[list[str]], object]) -> None:

@@ -13,7 +13,7 @@ from turnlog.runtime import kafka, metrics
 from turnlog.runtime.artifacts import StoreUnavailableError
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import RegistryUnavailableError
-from turnlog.runtime.kafka.subscription import Subscription
+from turnlog.runtime.kafka.subscription import TopicSubscription
 from turnlog.runtime.postgres.connections import DatabaseUnavailableError, NotMigratedError
 from turnlog.runtime.settings import Settings
 from turnlog.runtime.worker.groups import group_of
@@ -55,7 +55,7 @@ class BatchLoop:
         membership = {"group.instance.id": settings.worker_id} if settings.worker_id else {}
         self._consumer = kafka.consumer(settings, group, membership)
         subscribe = partial(self._consumer.subscribe, on_assign=self._on_assign, on_revoke=self._on_revoke)
-        self._subscription = Subscription(settings, group, subscribe)
+        self._subscription = TopicSubscription(settings, group, subscribe)
 
         # What the group has given this member.
         self._is_member = False

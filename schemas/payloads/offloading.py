@@ -35,7 +35,7 @@ _KEYS_WITH_ESSENTIALS_INSIDE = ("response", "args", "result")
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 """A SHA-256 in hex."""
-Path = Annotated[list[str], msgspec.Meta(max_length=2)]
+KeyPath = Annotated[list[str], msgspec.Meta(max_length=2)]
 """The keys that lead to an offloaded value. The empty path stands for the whole payload."""
 
 
@@ -48,7 +48,7 @@ class Offloaded(msgspec.Struct, forbid_unknown_fields=True):
 
     content: Digest
     """The `content_digest` of the payload as it was written, by which a resend is recognised."""
-    artifacts: list[tuple[Path, Digest]]
+    artifacts: list[tuple[KeyPath, Digest]]
     """Each pair says where a reference stands, and which artifact holds its value."""
 
     @classmethod

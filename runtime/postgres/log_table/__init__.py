@@ -16,8 +16,8 @@ from turnlog.runtime.postgres.log_table.chats import (
 )
 from turnlog.runtime.postgres.log_table.counts import count_by_type, count_chatless_rows, tenants_with_type
 from turnlog.runtime.postgres.log_table.filters import Filters
+from turnlog.runtime.postgres.log_table.following import rows_after
 from turnlog.runtime.postgres.log_table.fragments import (
-    CHAT_KEY,
     EVENT_BY_KEY,
     PAGE_ROWS,
     ROW_COLUMNS,
@@ -36,7 +36,6 @@ from turnlog.runtime.postgres.log_table.removal import chat_has_data, delete_cha
 from turnlog.runtime.postgres.log_table.writing import append_rows
 
 __all__ = [
-    "CHAT_KEY",
     "EVENT_BY_KEY",
     "PAGE_ROWS",
     "ROW_AND_PAYLOAD_COPY_COLUMNS",
@@ -61,6 +60,7 @@ __all__ = [
     "open_chats",
     "page_across_chats",
     "row_by_key",
+    "rows_after",
     "rows_between",
     "rows_of_deliveries",
     "session_chats",

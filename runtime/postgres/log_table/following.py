@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import starmap
 
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.runtime.postgres.log_table import ROW_COLUMNS, columns_of
+from turnlog.runtime.postgres.log_table.fragments import ROW_COLUMNS, columns_of
 from turnlog.schemas import Row
 from turnlog.schemas.records.event import NO_CHAT, Chat
 
