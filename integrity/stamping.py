@@ -19,9 +19,9 @@ class Head(msgspec.Struct, frozen=True, gc=False):
     """A head holds what stamping must know about a chat to add its next row. `Head()` stands for an empty chat."""
 
     sequence_number: int = 0
-    """This is the number of the chat's last row."""
+    """The number of the chat's last row."""
     row_hash: bytes = GENESIS_HASH
-    """This is the hash of the chat's last row, to which the next row links."""
+    """The hash of the chat's last row, to which the next row links."""
     greatest_id: str = ""
     """No row of the chat has a greater id, so an event with a greater one is new and needs no look-up."""
     is_closed: bool = False
@@ -44,9 +44,9 @@ class Stamping(NamedTuple):
     verdicts: list[Verdict]
     """There is one verdict for each event, in the order of the events."""
     heads: dict[Chat, Head]
-    """These are the new heads of the chats that gained rows."""
+    """The new heads of the chats that gained rows."""
     added: dict[EventKey, Event]
-    """These are the events that became rows. A removal request appears as its tombstone."""
+    """The events that became rows. A removal request appears as its tombstone."""
 
 
 def stamp(heads: Mapping[Chat, Head], known: Mapping[EventKey, Event], events: Iterable[Event]) -> Stamping:

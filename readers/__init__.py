@@ -1,25 +1,41 @@
-"""Reading the log: `EventLog` from threads, and `AsyncEventLog` from asyncio tasks."""
+"""Reading the log: `EventLog` from threads, and `AsyncEventLog` from asyncio tasks, with their results and errors."""
 
 from turnlog.integrity.bundle import BundleError, verify_bundle
 from turnlog.integrity.chain_walk import Damage, Verification
 from turnlog.projections import Entity
+from turnlog.projections.cost.report import CostRow, Report
+from turnlog.projections.views.timeline import Timeline
 from turnlog.readers.async_log import AsyncEventLog
 from turnlog.readers.chat_reader import EventRejectedError
 from turnlog.readers.log import EventLog
+from turnlog.readers.queries.artifacts import Artifact
 from turnlog.readers.queries.outcomes import Outcome
 from turnlog.readers.queries.selection import ChatExtent, Filters, SessionPage
+from turnlog.runtime.artifacts import StoreUnavailableError
+from turnlog.runtime.postgres.connections import DatabaseUnavailableError, NotMigratedError
+from turnlog.schemas.payloads.offloading import ArtifactError
+from turnlog.schemas.records.dead_letter import DeadLetter
 
 __all__ = [
+    "Artifact",
+    "ArtifactError",
     "AsyncEventLog",
     "BundleError",
     "ChatExtent",
+    "CostRow",
     "Damage",
+    "DatabaseUnavailableError",
+    "DeadLetter",
     "Entity",
     "EventLog",
     "EventRejectedError",
     "Filters",
+    "NotMigratedError",
     "Outcome",
+    "Report",
     "SessionPage",
+    "StoreUnavailableError",
+    "Timeline",
     "Verification",
     "verify_bundle",
 ]

@@ -1,4 +1,4 @@
-"""This module defines the base of turnlog's errors, and the error for an event that is refused."""
+"""The base of turnlog's errors, and the error for an event that is refused."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ RejectionCode = Literal[
 
 
 class TurnlogError(Exception):
-    """This is the base of turnlog's errors. The message names the cause and, where there is one, the remedy."""
+    """The base of turnlog's errors. The message names the cause and, where there is one, the remedy."""
 
 
 class InvalidEventError(TurnlogError, ValueError):

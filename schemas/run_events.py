@@ -1,4 +1,4 @@
-"""This module types the payloads of a run's events. `PAYLOAD_TYPES` says which event type has which payload.
+"""The types of the payloads of a run's events. `PAYLOAD_TYPES` says which event type has which payload.
 
 *Workflow* events, such as `RunStarted`, mark a run's progress through its steps. *Harness* events, such as
 `harness.model.called`, record the calls made in a *harness session*: one stretch of work by one role, such as one
@@ -25,7 +25,7 @@ STATUS_AFTER = {
     "RunCompleted": "completed",
     "RunFailed": "failed",
 }
-"""This gives a run's status after each event type that sets it. An index in migration 0005 lists the same types."""
+"""A run's status after each event type that sets it. An index in migration 0005 lists the same types."""
 
 
 class Usage(TypedDict, total=False):
@@ -50,14 +50,14 @@ class Error(TypedDict, total=False):
 
 
 class Model(TypedDict):
-    """This names the model that answered. Its price is looked up by these two fields."""
+    """The model that answered. Its price is looked up by these two fields."""
 
     provider: str
     modelId: str
 
 
 class RequestedToolCall(TypedDict):
-    """This is a tool call that a model asks for in its response."""
+    """A tool call that a model asks for in its response."""
 
     toolName: str
     callId: str
@@ -65,7 +65,7 @@ class RequestedToolCall(TypedDict):
 
 
 class ModelResponse(TypedDict, total=False):
-    """This is what a model call returns: its text, the tool calls that it asks for, and its usage."""
+    """What a model call returns: its text, the tool calls that it asks for, and its usage."""
 
     text: str | None
     toolCalls: list[RequestedToolCall]
@@ -73,14 +73,14 @@ class ModelResponse(TypedDict, total=False):
 
 
 class OfferedTool(TypedDict):
-    """This names a tool that a model may call, with the hash of the tool's definition."""
+    """A tool that a model may call, with the hash of the tool's definition."""
 
     toolName: str
     schemaHash: str
 
 
 class ModelRequest(TypedDict, total=False):
-    """This is what a model is sent: the system prompt, the messages and the tools on offer."""
+    """What a model is sent: the system prompt, the messages and the tools on offer."""
 
     model: Required[str]
     system: Any
@@ -95,7 +95,7 @@ class Task(TypedDict):
 
 
 class Supervision(TypedDict, total=False):
-    """This is what a supervisor decided at the end of one cycle of an outer loop."""
+    """What a supervisor decided at the end of one cycle of an outer loop."""
 
     kind: Required[str]
     finalOutput: Any
@@ -330,7 +330,7 @@ PAYLOAD_TYPES: dict[str, Any] = {
     "harness.execute_step.started": ExecuteStepStarted,
     "harness.execute_step.succeeded": ExecuteStepSucceeded,
 }
-"""This gives the type of the payload for each workflow and harness event type."""
+"""The type of the payload for each workflow and harness event type."""
 
 
 def records_a_cost(event_type: str, payload: dict[str, Any]) -> bool:

@@ -98,7 +98,7 @@ class _Known(NamedTuple):
     """When Postgres was last asked, whether or not it answered."""
 
 
-class _Lane(NamedTuple):
+class _KeyLookup(NamedTuple):
     """Looks up one key at a time, on its own connection."""
 
     lock: asyncio.Lock
@@ -114,9 +114,9 @@ class Tenants:
         self._threads = ThreadPoolExecutor(READ_THREADS, "turnlog-read")
         self._tenants: dict[str, Tenant] = {}
         self._known: dict[bytes, _Known] = {}
-        # There are two lanes, so that a flood of wrong keys does not delay the keys in use.
-        self._known_keys_lane = _Lane(asyncio.Lock(), Database(settings))
-        self._new_keys_lane = _Lane(asyncio.Lock(), Database(settings))
+        # There are two lookups, so that a flood of wrong keys does not delay the keys in use.
+        self._known_keys_lookup = _KeyLookup(asyncio.Lock(), Database(settings))
+        self._new_keys_lookup = _KeyLookup(asyncio.Lock(), Database(settings))
 
     def tenant_of(self, grant: Grant) -> Tenant:
         """Return the tenant of a grant, with its rate limit brought up to date."""
@@ -145,11 +145,11 @@ class Tenants:
         key_hash = hash_of_key(key)
         if grant := self._recent(key_hash):
             return grant
-        lane = self._known_keys_lane if key_hash in self._known else self._new_keys_lane
-        async with lane.lock:
-            if grant := self._recent(key_hash):  # a request ahead in the lane has looked it up
+        lookup = self._known_keys_lookup if key_hash in self._known else self._new_keys_lookup
+        async with lookup.lock:
+            if grant := self._recent(key_hash):  # a request ahead of this one has looked it up
                 return grant
-            return await self._look_up(key_hash, lane.database)
+            return await self._look_up(key_hash, lookup.database)
 
     def _recent(self, key_hash: bytes) -> Grant | None:
         known = self._known.get(key_hash)

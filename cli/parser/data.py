@@ -106,7 +106,7 @@ def _add_state(commands: Commands) -> None:
     )
     state.add_argument("chat")
     state.add_argument("--session", action="store_true", help=_SESSION_HELP)
-    state.add_argument("--projection", metavar="NAME", help="only this one, instead of the whole session state")
+    state.add_argument("--projection", metavar="NAME", help="only this one, instead of the chat's whole state")
     state.add_argument("--at", type=int, metavar="N", help="as it was at this sequence number")
 
     timeline = add_command(

@@ -47,11 +47,6 @@ def erasure_request(log: EventLog, chat_id: str, by: str) -> Event:
     return request_event(log.tenant_id, chat_id, ERASED, RemovalRequest(by, removed_before))
 
 
-def has_data(database: Queryable, tenant_id: str, chat_id: str) -> bool:
-    """Return whether the chat has anything to erase in Postgres, which is a row or a dead letter."""
-    return log_table.chat_has_data(database, tenant_id, chat_id)
-
-
 def is_clean(database: Queryable, settings: Settings, request: Event) -> bool:
     """Return whether the request, or an erasure before it, has been carried out in Postgres and the artifact store."""
     query = """

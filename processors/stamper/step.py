@@ -202,6 +202,8 @@ class Stamper:
 
         Raises StaleStateError if Postgres has gone back in time.
         """
+        if not positions:
+            self._overlays.clear()  # without partitions, the loop never calls `recover`
         self._release_flushed()
         unflushed_bytes = sum(overlay.size_bytes for overlay in self._overlays.values())
         if unflushed_bytes <= self._max_unflushed_bytes:

@@ -8,7 +8,7 @@ from turnlog.schemas.records.event import Event, is_id
 from turnlog.schemas.times import now_us, to_iso
 
 CHAT_ERASED = "the chat has been erased, and takes no more events"
-"""This is the reason in a dead letter whose code is `chat_erased`."""
+"""The reason in a dead letter whose code is `chat_erased`."""
 
 
 class DeadLetter(msgspec.Struct):
@@ -29,7 +29,7 @@ class DeadLetter(msgspec.Struct):
     source_offset: int
     size_bytes: int
     record: bytes
-    """This is the refused record. It is cut if it is too large, and empty if its chat has been erased."""
+    """The refused record. It is cut if it is too large, and empty if its chat has been erased."""
 
     def as_json(self) -> dict[str, object]:
         """Return the letter with keys in camel case, and None for an empty id.

@@ -21,7 +21,7 @@ from turnlog.schemas.vocabulary import ActorType, Severity, domain_and_kind, sev
 DEFAULT_TENANT = "default"
 """Events belong to this tenant unless they name another."""
 NO_CHAT = ""
-"""This is the chat id of an event that belongs to no chat. Such an event is stored once, but gets no number or hash."""
+"""The chat id of an event that belongs to no chat. Such an event is stored once, but gets no number or hash."""
 
 ATTRIBUTES = (
     "session_id",
@@ -38,7 +38,7 @@ ATTRIBUTES = (
     "offloaded",
     "duration_ms",
 )
-"""These are the optional columns, in the order of the log table. The fields of `Row` end with them, in this order."""
+"""The optional columns, in the order of the log table. The fields of `Row` end with them, in this order."""
 
 _SEVERITIES = get_args(Severity)
 _ACTOR_TYPES = get_args(ActorType)
@@ -68,11 +68,11 @@ class Event(msgspec.Struct, gc=False):
     """The id is unique within the chat for ever. It is a ULID unless the producer chose it."""
     event_type: str
     created_at_us: int
-    """This is the producer's time, in microseconds since the Unix epoch. It never affects the order."""
+    """The producer's time, in microseconds since the Unix epoch. It never affects the order."""
     severity: Severity
     actor_type: ActorType
     attributes: dict[str, str]
-    """This holds the optional columns that are set, such as `session_id`, as text under their names."""
+    """The optional columns that are set, such as `session_id`, as text under their names."""
     payload_json: str
     """The payload is the text of one JSON object, which is stored and hashed byte for byte."""
 

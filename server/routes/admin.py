@@ -7,7 +7,8 @@ from confluent_kafka import KafkaException
 from fastapi import APIRouter, Response
 
 from turnlog.integrity.chain_walk import describe_tombstone
-from turnlog.operations.removal.erasure import erasure_request, has_data, is_clean, kafka_forgets_by
+from turnlog.operations.removal.erasure import erasure_request, is_clean, kafka_forgets_by
+from turnlog.runtime.postgres.log_table import chat_has_data
 from turnlog.schemas.records.event import check_id
 from turnlog.server.callers import CanAdminister
 from turnlog.server.errors import json_response, not_found
@@ -28,7 +29,7 @@ async def erase_chat(caller: CanAdminister, chat_id: str) -> Response:
     check_id("chat_id", chat_id)
     tenant = caller.tenant
     publisher = caller.parts.publisher
-    if not await tenant.read(lambda: has_data(tenant.database, tenant.id, chat_id)):
+    if not await tenant.read(lambda: chat_has_data(tenant.database, tenant.id, chat_id)):
         raise not_found(f"chat {chat_id!r}")
     request = await tenant.read(lambda: erasure_request(tenant.log, chat_id, f"key {caller.key_id}"))
     await publisher.publish([publisher.prepare(request)])

@@ -100,7 +100,7 @@ Role = Literal["model", "tool"]
 """Whether a span calls a model or runs a tool."""
 
 
-class ToolCall(NamedTuple):
+class ToolSpan(NamedTuple):
     """What a span that runs a tool says about the call. Only the id is sure to be a string."""
 
     id: str
@@ -178,10 +178,10 @@ def _count(value: Any) -> Any:
     return value
 
 
-def tool_call_of(span: Span) -> ToolCall:
+def tool_call_of(span: Span) -> ToolSpan:
     """Return the tool call that a span runs. The span's own id and name stand in for those that it does not give."""
     attributes = span.attributes
-    return ToolCall(
+    return ToolSpan(
         id=identifier(first_of(attributes, *_TOOL_CALL_ID)) or span.span_id,
         name=first_of(attributes, *_TOOL_NAME) or span.name,
         arguments=parsed(first_of(attributes, *_TOOL_ARGUMENTS)),

@@ -11,6 +11,7 @@ from confluent_kafka.admin import ConfigResource, NewPartitions, NewTopic
 
 from support.samples import event, nested
 from support.stacks import eventually
+from turnlog.processors.stamper.overlay import Overlay
 from turnlog.processors.stamper.step import Stamper
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog, EventRejectedError
@@ -18,6 +19,7 @@ from turnlog.runtime import kafka
 from turnlog.runtime.migrate import migrate_projections
 from turnlog.runtime.worker.lag import lag_by_stage
 from turnlog.runtime.worker.loop import BatchLoop
+from turnlog.runtime.worker.step import StaleStateError
 from turnlog.schemas.avro.codec import ENTITIES, EVENTS, encode_row
 from turnlog.schemas.limits import MAX_PAYLOAD_BYTES
 from turnlog.schemas.records.entity import EntityRecord
@@ -189,6 +191,15 @@ def test_the_stamper_waits_for_a_sink_that_is_far_behind(cluster, writer, log):
     finally:
         stop.set()
         thread.join()
+
+
+def test_a_stamper_without_partitions_is_not_troubled_by_a_restored_database(cluster):
+    stamper = Stamper(cluster.settings)
+    stamper._overlays[HOME] = Overlay(flushed_offset=5, max_flushed_heads=0)
+    with pytest.raises(StaleStateError, match="gone back"):
+        stamper.check({kafka.Partition(cluster.settings.events_topic, HOME): 0})
+    assert not stamper.check({})
+    stamper.close()
 
 
 def test_offsets_lost_to_retention_stop_only_their_partition(cluster, writer, log):
