@@ -1,0 +1,39 @@
+"""These functions read fields of JSON that may be missing, null or of the wrong type. None of them raises."""
+
+from typing import Any
+
+Json = dict[str, Any]
+"""This is a JSON object."""
+
+
+def find(data: object, *paths: str) -> Any:
+    """Return the value at the first of the dotted paths that has one, or None."""
+    for path in paths:
+        value = data
+        for name in path.split("."):
+            value = value.get(name) if isinstance(value, dict) else None
+        if value is not None:
+            return value
+    return None
+
+
+def text_at(data: object, *paths: str) -> str:
+    """Return the string that `find` gives, or an empty one."""
+    value = find(data, *paths)
+    return value if isinstance(value, str) else ""
+
+
+def integer_at(data: object, *paths: str) -> int | None:
+    """Return the whole number that `find` gives, or None."""
+    value = find(data, *paths)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if type(value) is int else None
+
+
+def objects_at(data: object, *paths: str) -> list[Json]:
+    """Return the objects in the list that `find` gives."""
+    value = find(data, *paths)
+    if not isinstance(value, list):
+        return []
+    return [item for item in value if isinstance(item, dict)]

@@ -1,0 +1,1 @@
+"""Each module here reads one provider's format."""
