@@ -62,7 +62,7 @@ def test_with_a_schema_registry_confluents_own_classes_read_and_write_our_topics
     with EventLogWriter("acme", settings=settings) as writer, EventLog("acme", settings=settings) as log:
         registry.is_down = True
         writer.write("content.delta", {"messageId": "m", "delta": "ours"}, chat_id="c1")
-        assert "Schema Registry" in writer.flush(1).problem
+        eventually(lambda: "Schema Registry" in writer.flush(1).problem)
         registry.is_down = False
         assert writer.flush(30)
         serialise = AvroSerializer(
