@@ -16,6 +16,7 @@ from turnlog.integrity.signing import PublicKeys
 from turnlog.schemas import InvalidEventError, Row, TurnlogError
 from turnlog.schemas.payloads.manifests import hash_of
 from turnlog.schemas.payloads.offloading import ArtifactError, Offloaded
+from turnlog.schemas.records.conditions import CONDITIONS
 from turnlog.schemas.records.event import Event, check_event
 from turnlog.schemas.records.row import RowRecord
 from turnlog.schemas.vocabulary import ActorType, Severity
@@ -187,6 +188,8 @@ def _row_of(line: RowLine, header: HeaderLine) -> Row:
         line.payload,
     )
     check_event(event)  # A NUL in a field would make the hash ambiguous.
+    if not event.attributes.keys().isdisjoint(CONDITIONS):
+        raise InvalidEventError("a row has no conditions")
     prev_hash = bytes.fromhex(line.prev_hash)
     row_hash = bytes.fromhex(line.row_hash)
     return Row.from_record(RowRecord(line.sequence_number, prev_hash, row_hash, event))

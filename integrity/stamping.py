@@ -10,6 +10,9 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from turnlog.integrity.chain import GENESIS_HASH, row_hash
+from turnlog.schemas import InvalidEventError
+from turnlog.schemas.records.conditions import CONDITIONS, EXPECTED_SEQUENCE, FENCED_BY
+from turnlog.schemas.records.dead_letter import CHAT_ERASED, conflict
 from turnlog.schemas.records.event import NO_CHAT, Chat, Event, EventKey, is_resend
 from turnlog.schemas.records.removal import ERASED, TOMBSTONES, RemovalRequest
 from turnlog.schemas.records.row import RowRecord
@@ -28,13 +31,15 @@ class Head(msgspec.Struct, frozen=True, gc=False):
     """A closed chat has been erased, and takes no more events."""
 
 
-Verdict = RowRecord | Literal["duplicate", "conflict", "closed", "void"]
+Verdict = RowRecord | Literal["duplicate", "conflict", "closed", "void", "overtaken", "fenced"]
 """A verdict is the row that an event became, or the reason why it became none.
 
 - "duplicate": the chat already has an event with this id, type and payload.
 - "conflict": the chat already has an event with this id, but with another type or payload.
 - "closed": the chat has been erased.
 - "void": the event is a request to remove the chat, and the request no longer applies.
+- "overtaken": the chat's head is not the event's `expected_sequence`.
+- "fenced": the chat has the event that this one is `fenced_by`.
 """
 
 
@@ -53,7 +58,8 @@ def stamp(heads: Mapping[Chat, Head], known: Mapping[EventKey, Event], events: I
     """Decide what becomes of each event of a batch, in order.
 
     `heads` must have the head of every chat in the batch. `known` must have every earlier event whose key comes again
-    in the batch. Neither is updated here, so a caller that fails to store the result can simply drop it.
+    in the batch, or that an event of the batch is fenced by. Neither is updated here, so a caller that fails to store
+    the result can simply drop it.
 
     Only an event that becomes a row uses up a sequence number, so a chat's numbers have no gaps.
     Raises InvalidEventError if a removal request has a payload that `RemovalRequest.parse` refuses.
@@ -89,6 +95,15 @@ def stamp(heads: Mapping[Chat, Head], known: Mapping[EventKey, Event], events: I
             verdicts.append(_verdict_on_repeated_id(event, earlier))
             continue
 
+        # A resend of an event that was stored is a duplicate, so the conditions come after the id.
+        attributes = event.attributes
+        if attributes and (EXPECTED_SEQUENCE in attributes or FENCED_BY in attributes):
+            refusal = _unmet_condition(event, head, known, added)
+            if refusal:
+                verdicts.append(refusal)
+                continue
+            event = _without_conditions(event)
+
         row = _row_after(head, event)
         greatest_id = event.id if event.id > head.greatest_id else head.greatest_id
         new_heads[chat] = Head(row.sequence_number, row.row_hash, greatest_id, is_closed)
@@ -98,12 +113,43 @@ def stamp(heads: Mapping[Chat, Head], known: Mapping[EventKey, Event], events: I
     return Stamping(verdicts, new_heads, added)
 
 
+def rejection_of(verdict: Verdict, event: Event) -> InvalidEventError | None:
+    """Return the error for the dead letter that an event with this verdict becomes, or None if it becomes none."""
+    if verdict == "closed":
+        return InvalidEventError(CHAT_ERASED, "chat_erased")
+    if verdict == "conflict":
+        return conflict(event)
+    if verdict == "overtaken":
+        reason = f"the chat's last row was not row {event.attributes[EXPECTED_SEQUENCE]}, as expected_sequence asked"
+        return InvalidEventError(reason, "sequence_conflict")
+    if verdict == "fenced":
+        return InvalidEventError(f"the chat has the event {event.attributes[FENCED_BY]!r}, which fences it", "fenced")
+    return None
+
+
 def closes(event: Event) -> bool:
     """Tell whether the event closes its chat for good.
 
     Only an erasure does. A tenant whose events without a chat were erased can go on writing such events.
     """
     return event.event_type == ERASED and event.chat_id != NO_CHAT
+
+
+def _unmet_condition(
+    event: Event, head: Head, known: Mapping[EventKey, Event], added: Mapping[EventKey, Event]
+) -> Verdict | None:
+    expected = event.attributes.get(EXPECTED_SEQUENCE)
+    if expected is not None and int(expected) != head.sequence_number:
+        return "overtaken"
+    fence_key = (event.tenant_id, event.chat_id, event.attributes.get(FENCED_BY))
+    if fence_key in known or fence_key in added:
+        return "fenced"
+    return None
+
+
+def _without_conditions(event: Event) -> Event:
+    attributes = {name: value for name, value in event.attributes.items() if name not in CONDITIONS}
+    return msgspec.structs.replace(event, attributes=attributes)
 
 
 def _is_void(request: RemovalRequest, head: Head, earlier: Event | None) -> bool:

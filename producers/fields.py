@@ -18,7 +18,7 @@ class Origin(TypedDict, total=False):
 
 
 class OptionalFields(TypedDict, total=False):
-    """The arguments of `write` that fill a row's other columns. None is the same as leaving one out."""
+    """The arguments of `write` that fill a row's other columns or set a condition. None leaves one out."""
 
     severity: Severity | None
     actor_type: ActorType | None
@@ -33,3 +33,5 @@ class OptionalFields(TypedDict, total=False):
     domain: str | None
     kind: str | None
     manifest_hash: str | None
+    expected_sequence: int | None
+    fenced_by: str | None

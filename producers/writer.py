@@ -93,6 +93,8 @@ class Writer(ABC):
         - `domain` and `kind` turn the type "domain.event" into "domain.<domain>.<kind>".
         - `session_id`, `actor_id`, `tool_call_id`, `subagent_id`, `job_id`, `checkpoint_id`, `request_id` and
           `manifest_hash` fill the columns of those names.
+        - `expected_sequence` makes it a dead letter unless the chat's last row has that number, or 0 for none, when its
+          turn comes. `fenced_by` makes it one if the chat has an event with that id by then. `wait_for` tells which.
 
         Raises InvalidEventError for an event that the log cannot hold, ScrubError if the `scrub` hook fails, and
         TurnlogError if an `EventLogWriter` is closed. It never raises because Kafka is away.

@@ -11,6 +11,8 @@ RejectionCode = Literal[
     "too_deep",
     "id_conflict",
     "chat_erased",
+    "sequence_conflict",
+    "fenced",
 ]
 """A rejection code says why an event was refused. Its dead letter keeps the code, and `docs/writing.md` lists each."""
 

@@ -16,6 +16,7 @@ from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection, Database
 from turnlog.runtime.postgres.offsets import sink_offsets
 from turnlog.runtime.worker.step import StaleStateError
+from turnlog.schemas.records.conditions import FENCED_BY
 from turnlog.schemas.records.event import Chat, Event, EventKey
 
 Key = TypeVar("Key")
@@ -37,7 +38,7 @@ class Work:
     heads: dict[Chat, Head] = field(default_factory=dict)
     """`Lookup.complete` puts the head of each of those chats here."""
     known: dict[EventKey, Event] = field(default_factory=dict)
-    """`Lookup.complete` puts every earlier event here that has the key of one of `events`."""
+    """`Lookup.complete` puts every earlier event here that has the key of one of `events`, or fences one."""
 
 
 class Lookup:
@@ -76,13 +77,12 @@ class Lookup:
         unsure: dict[EventKey, Work] = {}
         for work in works:
             for event in work.events:
-                if event.id > work.heads[event.tenant_id, event.chat_id].greatest_id:
-                    continue  # no row of the chat can have this id
-                key = event.key
-                if earlier := work.overlay.events.get(key):
-                    work.known[key] = earlier
-                else:
-                    unsure[key] = work
+                # No row of the chat can have an id that is greater than this.
+                greatest_id = work.heads[event.tenant_id, event.chat_id].greatest_id
+                if event.id <= greatest_id:
+                    _find_in_overlay(event.key, work, unsure)
+                if FENCED_BY in event.attributes and event.attributes[FENCED_BY] <= greatest_id:
+                    _find_in_overlay((event.tenant_id, event.chat_id, event.attributes[FENCED_BY]), work, unsure)
         for key, event in self._from_postgres(log_table.events_by_key, unsure).items():
             unsure[key].known[key] = event
 
@@ -97,3 +97,10 @@ class Lookup:
             connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
             self.flushed_offsets()
             return query(connection, wanted)
+
+
+def _find_in_overlay(key: EventKey, work: Work, unsure: dict[EventKey, Work]) -> None:
+    if earlier := work.overlay.events.get(key):
+        work.known[key] = earlier
+    else:
+        unsure[key] = work

@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka import Message, murmur2
 
-from turnlog.integrity.stamping import Stamping, stamp
+from turnlog.integrity.stamping import Stamping, rejection_of, stamp
 from turnlog.processors.stamper.counting import count_duplicates, count_received, count_written
 from turnlog.processors.stamper.lookup import Lookup, Work
 from turnlog.processors.stamper.overlay import Overlay
@@ -23,7 +23,7 @@ from turnlog.runtime.worker.step import Assignment, Batch, StaleStateError
 from turnlog.schemas import Event, InvalidEventError
 from turnlog.schemas.avro.codec import DEAD_LETTERS, EVENTS, ROWS, decode_untrusted_event, encode_row
 from turnlog.schemas.limits import MAX_EVENT_BYTES, MIB
-from turnlog.schemas.records.dead_letter import CHAT_ERASED, conflict, dead_letter
+from turnlog.schemas.records.dead_letter import dead_letter
 from turnlog.schemas.records.event import check_event, record_key
 from turnlog.schemas.records.removal import TOMBSTONES, RemovalRequest
 from turnlog.schemas.records.row import RowRecord
@@ -167,13 +167,11 @@ class Stamper:
         outcomes = zip(stamping.verdicts, work.events, work.messages, work.encodings, strict=True)
         for verdict, event, message, encoding in outcomes:
             if isinstance(verdict, RowRecord):
-                # A row reuses its event's bytes, unless stamping has rewritten the event, as it does a tombstone.
+                # A row reuses its event's bytes, unless it is a tombstone or has lost its conditions.
                 record = encode_row(verdict, encoding) if verdict.event is event else ROWS.encode(verdict)
                 rows.append((work.record_keys[event.tenant_id, event.chat_id], record))
-            elif verdict == "closed":
-                self._reject(InvalidEventError(CHAT_ERASED, "chat_erased"), event, message, number, outgoing)
-            elif verdict == "conflict":
-                self._reject(conflict(event), event, message, number, outgoing)
+            elif error := rejection_of(verdict, event):
+                self._reject(error, event, message, number, outgoing)
         if rows:
             outgoing[Partition(self._settings.stamped_topic, number)] = rows
         return stamping

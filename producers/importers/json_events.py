@@ -17,6 +17,7 @@ from turnlog.schemas import Event, InvalidEventError, TurnlogError
 from turnlog.schemas.ids import derive_idempotent_id
 from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.payloads.offloading import join
+from turnlog.schemas.records.conditions import CONDITIONS, FENCED_BY
 from turnlog.schemas.records.event import ATTRIBUTES, DEFAULT_TENANT, is_id, new_event
 from turnlog.schemas.times import now_us
 from turnlog.schemas.vocabulary import domain_and_kind
@@ -31,8 +32,8 @@ def camel_case(name: str) -> str:
 # An exported row has these fields. They are dropped, since the stamper and `ingest` give them anew.
 _STAMPS = ("sequence_number", "prev_hash", "row_hash", "delivery_id")
 _ID_ATTRIBUTES = tuple(name for name in ATTRIBUTES if name.endswith("_id"))
-_IDS = ("id", "idempotency_key", "tenant_id", "chat_id", *_ID_ATTRIBUTES)
-_FIELDS = (*_STAMPS, *_IDS, *ATTRIBUTES, "type", "payload", "created_at", "severity", "actor_type")
+_IDS = ("id", "idempotency_key", "tenant_id", "chat_id", FENCED_BY, *_ID_ATTRIBUTES)
+_FIELDS = (*_STAMPS, *_IDS, *ATTRIBUTES, *CONDITIONS, "type", "payload", "created_at", "severity", "actor_type")
 _FIELD_BY_SPELLING = {
     **{name: name for name in _FIELDS},
     **{camel_case(name): name for name in _FIELDS},

@@ -13,6 +13,7 @@ from turnlog.schemas.errors import InvalidEventError
 from turnlog.schemas.limits import MAX_ID_BYTES, MAX_OFFLOADED_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES
 from turnlog.schemas.payloads.json_text import check_payload, content_digest
 from turnlog.schemas.payloads.offloading import Offloaded
+from turnlog.schemas.records.conditions import CONDITIONS, EXPECTED_SEQUENCE, expected_sequence_text
 from turnlog.schemas.records.removal import TOMBSTONES
 from turnlog.schemas.run_events import records_a_cost
 from turnlog.schemas.times import EARLIEST_US, LATEST_US
@@ -72,7 +73,7 @@ class Event(msgspec.Struct, gc=False):
     severity: Severity
     actor_type: ActorType
     attributes: dict[str, str]
-    """The optional columns that are set, such as `session_id`, as text under their names."""
+    """The optional columns that are set, such as `session_id`, and any conditions, as text by name."""
     payload_json: str
     """The payload is the text of one JSON object, which is stored and hashed byte for byte."""
 
@@ -94,8 +95,8 @@ def new_event(
     """Build an event from a producer's arguments, fill in the defaults, and check it.
 
     `chat_id` is None for an event that belongs to no chat. `optional` may hold `severity`, `actor_type` and any of
-    `ATTRIBUTES` but `offloaded`; None or an empty string leaves one unset. The payload may still be too large for
-    Kafka, since the writer offloads it later.
+    `CONDITIONS` and of `ATTRIBUTES` but `offloaded`; None or an empty string leaves one unset. The payload may still be
+    too large for Kafka, since the writer offloads it later.
 
     Raises InvalidEventError for an event that the log cannot hold, or that a producer may not write.
     """
@@ -115,6 +116,8 @@ def new_event(
         raise InvalidEventError("only the writer itself sets offloaded")
     if "duration_ms" in attributes:
         attributes["duration_ms"] = duration_text(attributes["duration_ms"])
+    if EXPECTED_SEQUENCE in attributes:
+        attributes[EXPECTED_SEQUENCE] = expected_sequence_text(attributes[EXPECTED_SEQUENCE])
 
     # A plugin may give its domain and kind either in the type or as attributes. The event gets them in both places.
     if event_type == "domain.event" and "domain" in attributes and "kind" in attributes:
@@ -170,7 +173,8 @@ def check_event(event: Event, max_payload_bytes: int = MAX_PAYLOAD_BYTES) -> Non
 
     for name, value in event.attributes.items():
         if name not in ATTRIBUTES:
-            raise InvalidEventError(f"an event has no field {name!r:.60}; put it in the payload")
+            _check_condition(event, name, value)
+            continue
         if name == "offloaded":
             Offloaded.parse(value)
             continue
@@ -183,6 +187,17 @@ def check_event(event: Event, max_payload_bytes: int = MAX_PAYLOAD_BYTES) -> Non
     if may_have_usage and records_a_cost(event_type, payload):
         reason = "a usage must not hold costUsd: record tokens only, and reports will price them"
         raise InvalidEventError(reason, "invalid_payload")
+
+
+def _check_condition(event: Event, name: str, value: str) -> None:
+    if name not in CONDITIONS:
+        raise InvalidEventError(f"an event has no field {name!r:.60}; put it in the payload")
+    if event.chat_id == NO_CHAT:
+        raise InvalidEventError(f"{name} is a condition on a chat, and this event belongs to none")
+    if name == EXPECTED_SEQUENCE:
+        expected_sequence_text(value)
+    else:
+        check_id(name, value)
 
 
 def _check_each_name(event: Event) -> None:
