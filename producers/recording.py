@@ -3,18 +3,26 @@
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeVar, Unpack, get_args
+from typing import Any, TypeVar, Unpack, get_args
 
 from turnlog.producers.fields import Origin
 from turnlog.producers.writer import EventLogWriter
 from turnlog.schemas import InvalidEventError
+from turnlog.schemas.approvals import Decision
 from turnlog.schemas.ids import new_id
 
 Chunk = TypeVar("Chunk")
-Decision = Literal["approve", "deny", "edit", "timeout"]
-"""The decisions with which an interrupt can end."""
+
+enclosing_message: ContextVar[Callable[[str, str | None], str | None] | None] = ContextVar(
+    "turnlog_message", default=None
+)
+"""A run sets it during a model call, so that a stream and the call's response make one message.
+
+It gets the stream's chat id and the message id that was asked for, and returns the message id to use.
+"""
 
 
 @contextmanager
@@ -23,6 +31,8 @@ def _message(
 ) -> Iterator[Callable[[Any], None]]:
     """Yield a function that records one chunk. When the block ends, record the whole message or its truncation."""
     write = partial(writer.write, **origin)
+    if name_message := enclosing_message.get():
+        message_id = name_message(origin["chat_id"], message_id)
     message_id = message_id or new_id()
     parts: list[str] = []
 
@@ -156,7 +166,8 @@ def resolve_interrupt(
 
     The `decision` "approve", "deny" or "edit" writes `interrupt.resolved`, and "timeout" writes `interrupt.timeout`.
     `edit` is the changed value that goes with the decision "edit". `chat_id` is required, and goes to `write` with the
-    other keyword arguments. If a chat has several decisions on one interrupt, the first counts.
+    other keyword arguments. If a chat has several decisions on one interrupt, the first counts. This reads nothing, so
+    it cannot tell whether the interrupt is pending; `Runs.answer` does.
 
     Raises InvalidEventError for any other decision, or if `edit` is missing with "edit" or given without it, and
     whatever `write` raises.

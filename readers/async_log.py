@@ -126,6 +126,13 @@ class AsyncEventLog:
         """Return the ids of the runs that were forked from the run."""
         return await asyncio.to_thread(self._log.forks, run_id)
 
+    async def due_runs(self, agents: Collection[str]) -> list[Entity]:
+        """Return the `schedule` entities of these agents' runs that a worker should take up now, the longest due first.
+
+        They come from the live table, as far as the projector has come.
+        """
+        return await asyncio.to_thread(self._log.due_runs, agents)
+
     async def last_sequence_number(self, chat_id: str) -> int:
         """Return the sequence number of the chat's last row, or 0 if it has no rows."""
         return await asyncio.to_thread(self._log.last_sequence_number, chat_id)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import Any
 
-from turnlog.projections import ChatState, FoldResult, Projection, fold, hydrate_from_events, run_state
+from turnlog.projections import ChatState, Entity, FoldResult, Projection, fold, hydrate_from_events, run_state
 from turnlog.projections.builtin.runs import SUB_RUN_TYPES, UNKNOWN
 from turnlog.projections.cost.price_file import PriceFile, price_book
 from turnlog.projections.cost.repeats import without_repeats
@@ -31,7 +31,7 @@ class EventRejectedError(TurnlogError):
 
 
 class ChatReader(ABC):
-    """Folds and prices one tenant's chats. A subclass supplies `iterate`, `wait_for` and `resolve`."""
+    """Folds and prices one tenant's chats. A subclass supplies the rows."""
 
     tenant_id: str
     settings: Settings
@@ -49,6 +49,14 @@ class ChatReader(ABC):
     @abstractmethod
     def resolve(self, row: Row) -> Row:
         """Return the row with its offloaded values back in the payload, each checked against its hash."""
+
+    @abstractmethod
+    def last_sequence_number(self, chat_id: str) -> int:
+        """Return the sequence number of the chat's last row, or 0 if it has no rows."""
+
+    @abstractmethod
+    def due_runs(self, agents: Collection[str]) -> list[Entity]:
+        """Return the schedules of these agents' runs that a worker should take up now."""
 
     def all_events(self, chat_id: str) -> list[Row]:
         """Return all of the chat's rows in order, as a list. It is empty if there is no such chat."""

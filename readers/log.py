@@ -25,6 +25,7 @@ from turnlog.readers.queries.artifacts import Artifact, artifacts_of, digest_in
 from turnlog.readers.queries.costs import Costs, costs_of
 from turnlog.readers.queries.dead_letters import LetterCursor, dead_letter_pages
 from turnlog.readers.queries.entities import live_entities
+from turnlog.readers.queries.schedule import due_runs
 from turnlog.readers.queries.selection import ChatExtent, Filters, Selection, SessionCursor, SessionPage
 from turnlog.readers.verification.anchors import Anchors
 from turnlog.readers.verification.export import bundle_lines
@@ -37,6 +38,7 @@ from turnlog.schemas import Row
 from turnlog.schemas.payloads.json_text import from_json
 from turnlog.schemas.records.dead_letter import DeadLetter
 from turnlog.schemas.records.event import DEFAULT_TENANT, check_id
+from turnlog.schemas.times import now_us, to_iso
 
 
 class EventLog(ChatReader):
@@ -141,6 +143,13 @@ class EventLog(ChatReader):
             for row in forked
             if row.chat_id and mapping(row.payload.get("forkedFrom")).get("runId") == run_id
         ]
+
+    def due_runs(self, agents: Collection[str]) -> list[Entity]:
+        """Return the `schedule` entities of these agents' runs that a worker should take up now, the longest due first.
+
+        They come from the live table, as far as the projector has come.
+        """
+        return due_runs(self._selection, agents, to_iso(now_us()))
 
     def last_sequence_number(self, chat_id: str) -> int:
         """Return the sequence number of the chat's last row, or 0 if it has no rows."""

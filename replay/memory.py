@@ -3,23 +3,31 @@
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from copy import deepcopy
 from typing import Any
 
-from turnlog.integrity.stamping import Head, stamp
+from turnlog.integrity.stamping import Head, rejection_of, stamp
 from turnlog.producers import FlushResult
 from turnlog.producers.scrubbing import Scrub
 from turnlog.producers.writer import Writer
-from turnlog.readers.chat_reader import ChatReader
+from turnlog.projections import Entity, Fold
+from turnlog.projections.builtin.schedule import is_due, schedule
+from turnlog.readers.chat_reader import ChatReader, EventRejectedError
 from turnlog.runtime import Settings
 from turnlog.schemas import Event, Row
 from turnlog.schemas.avro.codec import EVENTS
-from turnlog.schemas.records.dead_letter import DeadLetter, conflict, dead_letter
+from turnlog.schemas.records.dead_letter import DeadLetter, dead_letter
 from turnlog.schemas.records.event import DEFAULT_TENANT, NO_CHAT, Chat, EventKey
 from turnlog.schemas.records.row import RowRecord
+from turnlog.schemas.times import now_us, to_iso
 
 
 class MemoryLog(Writer, ChatReader):
-    """A writer and a reader in one. It checks, numbers, hashes and removes duplicates with the real log's code."""
+    """A writer and a reader in one, which needs no servers. Threads may share one.
+
+    It checks, numbers and hashes events, and removes duplicates, with the real log's code. An event is stored by the
+    time that `write` returns. `manifest` and `scrub` are as for `EventLogWriter`.
+    """
 
     def __init__(
         self, tenant_id: str = DEFAULT_TENANT, *, manifest: Mapping[str, Any] | None = None, scrub: Scrub | None = None
@@ -31,45 +39,76 @@ class MemoryLog(Writer, ChatReader):
         self._events: dict[EventKey, Event] = {}
         self._rows: dict[EventKey, RowRecord] = {}
         self._chats: dict[Chat, list[RowRecord]] = defaultdict(list)
+        self._schedules: dict[str, Fold] = defaultdict(lambda: Fold(schedule))
         self._letters: list[DeadLetter] = []
+        self._rejected: dict[EventKey, DeadLetter] = {}
         self._unflushed = 0
 
     def send(self, event: Event) -> None:
+        """Store the event as a row or a dead letter, unless it is a duplicate."""
+        chat = (event.tenant_id, event.chat_id)
         with self._stored:
-            [verdict], heads, added = stamp(self._heads, self._events, [event])
-            self._heads |= heads
-            self._events |= added
+            stamping = stamp(self._heads, self._events, [event])
+            self._heads |= stamping.heads
+            self._events |= stamping.added
+            [verdict] = stamping.verdicts
             if isinstance(verdict, RowRecord):
                 self._rows[event.key] = verdict
-                self._chats[event.key[:2]].append(verdict)
-            elif verdict == "conflict":
-                self._letters.append(dead_letter(conflict(event), event, EVENTS.encode(event), 0, 0))
+                self._chats[chat].append(verdict)
+                if event.tenant_id == self.tenant_id and schedule.reads(event.event_type):
+                    self._schedules[event.chat_id].apply(Row.from_record(verdict))
+            elif error := rejection_of(verdict, event):
+                letter = dead_letter(error, event, EVENTS.encode(event), partition=0, offset=0)
+                self._letters.append(letter)
+                self._rejected[event.key] = letter
             self._unflushed += 1
             self._stored.notify_all()
 
     def flush(self, timeout: float | None = None) -> FlushResult:
+        """Return how many events were written since the last flush. There is never anything to wait for."""
         with self._stored:
-            delivered, self._unflushed = self._unflushed, 0
+            delivered = self._unflushed
+            self._unflushed = 0
         return FlushResult(delivered)
 
-    close = flush
+    def close(self, timeout: float | None = None) -> FlushResult:
+        """Do as `flush` does. The log stays usable."""
+        return self.flush()
 
     def iterate(
         self, chat_id: str, after: int = 0, *, types: str | Collection[str] | None = None, until: int | None = None
     ) -> Iterator[Row]:
+        """Yield the chat's rows of these types in order, after the sequence number `after` and up to `until`."""
         wanted = [types] if isinstance(types, str) else types
-        rows = self._chats[self.tenant_id, chat_id][max(after, 0) : None if until is None else max(until, 0)]
+        end = None if until is None else max(until, 0)
+        rows = self._chats[self.tenant_id, chat_id][max(after, 0) : end]
         return (Row.from_record(row) for row in rows if wanted is None or row.event.event_type in wanted)
 
+    def last_sequence_number(self, chat_id: str) -> int:
+        """Return the sequence number of the chat's last row, or 0 if it has no rows."""
+        return len(self._chats[self.tenant_id, chat_id])
+
     def wait_for(self, chat_id: str | None, event_id: str, timeout: float | None = 30) -> Row:
-        key = self.tenant_id, chat_id or NO_CHAT, event_id
+        """Return the row with that event id, once it is stored. Raises EventRejectedError or TimeoutError."""
+        key = (self.tenant_id, chat_id or NO_CHAT, event_id)
         with self._stored:
-            if not self._stored.wait_for(lambda: key in self._rows, timeout):
+            if not self._stored.wait_for(lambda: key in self._rows or key in self._rejected, timeout):
                 raise TimeoutError(f"waited {timeout:g} s for event {event_id!r} of chat {chat_id!r}")
+            if key not in self._rows:
+                raise EventRejectedError(self._rejected[key])
         return Row.from_record(self._rows[key])
 
     def resolve(self, row: Row) -> Row:
-        return row  # nothing is offloaded here
+        """Return the row as it is, since nothing is offloaded here."""
+        return row
+
+    def due_runs(self, agents: Collection[str]) -> list[Entity]:
+        """Return the schedules of these agents' runs that a worker should take up now."""
+        now = to_iso(now_us())
+        with self._stored:
+            entities = [deepcopy(entity) for fold in self._schedules.values() for entity in fold.entities.values()]
+        return [entity for entity in entities if entity.state["agent"] in agents and is_due(entity.state, now)]
 
     def dead_letters(self) -> Iterator[DeadLetter]:
+        """Yield the tenant's dead letters, oldest first."""
         return (letter for letter in self._letters if letter.tenant_id == self.tenant_id)

@@ -1,88 +1,168 @@
-"""Executing, resuming, replaying and forking runs."""
+"""Executing, answering, replaying and forking runs."""
 
+import asyncio
+import inspect
+import threading
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.producers.writer import Writer
 from turnlog.projections import run_state
 from turnlog.readers.chat_reader import ChatReader
-from turnlog.replay.effects import drive, drive_async
+from turnlog.replay import forking
+from turnlog.replay.answering import answer_event, confirm_answer
+from turnlog.replay.effects import Logic, drive, drive_async
+from turnlog.replay.engine import lifecycle
 from turnlog.replay.errors import RunLogError
-from turnlog.replay.execution import execute
-from turnlog.replay.journal import Journal, as_recorded
+from turnlog.replay.record.claiming import Terms
+from turnlog.replay.record.journal import Journal
+from turnlog.replay.record.values import as_recorded
 from turnlog.replay.run import AsyncRun, Run
-from turnlog.schemas import Row
-from turnlog.schemas.records.event import ATTRIBUTES
-from turnlog.schemas.run_events import STATUS_AFTER
-from turnlog.schemas.times import to_datetime
+from turnlog.replay.worker import Worker
+from turnlog.schemas.payloads.json_text import from_json
+from turnlog.schemas.records.event import check_id
 
-_COPIED = (*(name for name in ATTRIBUTES if name not in ("delivery_id", "offloaded")), "severity", "actor_type")
+_MIN_LEASE_S = 0.3
+
+
+class _Agent(NamedTuple):
+    function: Callable[[Any], Any]
+    manifest: Mapping[str, Any] | None
+    name: str | None
 
 
 class Runs:
-    """A run is a chat of the log's tenant. Only one process at a time may execute a run."""
+    """Durable runs, each of which is a chat of the log's tenant. Threads may share one.
 
-    def __init__(self, writer: Writer, log: ChatReader, *, timeout: float = 120) -> None:
-        """`timeout` is how long to wait for an event to be stored."""
-        self._writer, self._log, self._timeout_s = writer, log, timeout
+    `timeout` is how many seconds to wait for an event to be stored. `lease` is for how many seconds a run stays with
+    an owner that has fallen silent, before another process may take it over.
+    """
+
+    def __init__(self, writer: Writer, log: ChatReader, *, timeout: float = 120, lease: float = 10) -> None:
+        if not lease >= _MIN_LEASE_S:
+            raise ValueError(f"a lease lasts at least {_MIN_LEASE_S} s, not {lease}")
+        self._writer = writer
+        self._log = log
+        self._timeout_s = timeout
+        self._lease_s = lease
+        self._agents: dict[str, _Agent] = {}
+
+    def register(self, name: str, agent: Callable[[Any], Any], *, manifest: Mapping[str, Any] | None = None) -> None:
+        """Give a sync or async agent a name, which its runs record, so that `work` can take them up in any process."""
+        check_id("an agent's name", name)
+        self._agents[name] = _Agent(agent, manifest, name)
 
     def execute(
         self,
         run_id: str,
-        agent: Callable[[Run], Any],
+        agent: Callable[[Run], Any] | str,
         *,
+        input: Any = None,
         manifest: Mapping[str, Any] | None = None,
         retry: bool = False,
+        wait: bool = True,
     ) -> Any:
-        """Start the run, or go on with it, and return its output. A run that has failed needs `retry`."""
-        return drive(execute(self._journal(run_id, manifest), lambda frame: agent(Run(frame)), retry=retry))
+        """Start the run, or go on with it, and return its output. `agent` is a function, or a registered name.
+
+        A resume runs the agent from the top, and hands it the recorded results in place of finished work. `input` is
+        recorded at the start, and the agent reads it as `run.input`. While another process owns the run, this waits
+        for it, or without `wait` raises RunBusyError.
+
+        Raises RunSuspended when the run waits for an approval or a time; RunFailedError if the agent raises, and from
+        then on unless `retry` is given; NondeterminismError if the agent strays from the record; CapabilityDriftError
+        if the manifest has changed; and RunLogError if the run cannot be recorded, has expired or has been erased.
+        """
+        return drive(self._execution(Run, run_id, agent, manifest, input=input, retry=retry, wait=wait))
 
     async def execute_async(
         self,
         run_id: str,
-        agent: Callable[[AsyncRun], Awaitable[Any]],
+        agent: Callable[[AsyncRun], Awaitable[Any]] | str,
         *,
+        input: Any = None,
         manifest: Mapping[str, Any] | None = None,
         retry: bool = False,
+        wait: bool = True,
     ) -> Any:
-        return await drive_async(
-            execute(self._journal(run_id, manifest), lambda frame: agent(AsyncRun(frame)), retry=retry)
+        """Do as `execute` does, for an async agent. Cancelling it leaves the run ready to resume."""
+        execution = self._execution(AsyncRun, run_id, agent, manifest, input=input, retry=retry, wait=wait)
+        return await drive_async(execution)
+
+    def answer(self, run_id: str, interrupt_id: str, decision: str, *, by: str, edit: Any = None) -> None:
+        """Answer a pending approval with `approve`, `deny` or `edit`, and return once the answer is stored.
+
+        `by` says who answers, and `edit` goes with the decision of that name. Raises InvalidAnswerError for another
+        decision, UnknownApprovalError if the run has not asked, and AlreadyAnsweredError if it is not pending.
+        """
+        event = answer_event(self._log, run_id, interrupt_id, decision, by, edit)
+        self._writer.write(
+            event.event_type,
+            from_json(event.payload_json),
+            chat_id=run_id,
+            tenant_id=event.tenant_id,
+            id=event.id,
+            actor_type=event.actor_type,
+            actor_id=by,
+            request_id=event.attributes["request_id"],
         )
+        confirm_answer(self._log, event, self._log.wait_for(run_id, event.id, self._timeout_s))
+
+    def work(self, stop: threading.Event | None = None, *, concurrency: int = 16) -> None:
+        """Take up the registered agents' runs whose answer has come, whose time is up, or whose owner has died.
+
+        It executes up to `concurrency` runs at once, each in a thread, and an async agent in an event loop of its own.
+        It returns once `stop` is set and the runs in hand have ended or are suspended. Any number of processes can work
+        side by side. They find the runs through the projector.
+        """
+        if not self._agents or concurrency < 1:
+            raise ValueError("a worker needs an agent from `register`, and a concurrency of at least 1")
+        Worker(self._log, self._agents, self._take_up, concurrency).run(stop or threading.Event())
 
     def replay(self, run_id: str, *, until: int | None = None) -> dict[str, Any]:
-        """The run's state, from its rows alone. Nothing is called or written."""
+        """Return the run's state from its rows alone, up to row `until`. Nothing is called or written."""
         state: dict[str, Any] = self._log.fold(run_state, run_id, until=until).state
         return state
 
     def fork(self, run_id: str, at: int, new_run_id: str, *, manifest: Mapping[str, Any] | None = None) -> None:
-        """Copy rows 1 to `at` into a new run, which `execute` can then take another way. It is safe to repeat."""
-        origin = {"runId": run_id, "sequenceNumber": at}
-        if at < 1 or not any(self._log.iterate(run_id, at - 1, until=at)):
-            raise RunLogError(f"the run {run_id!r} has no row {at}")
-        first = next(self._log.iterate(new_run_id), None)
-        forks = [row.payload["forkedFrom"] for row in self._log.iterate(new_run_id, types="RunForked")]
-        if first and (first.payload.get("inheritedFrom", {}).get("runId") != run_id or forks not in ([], [origin])):
-            raise RunLogError(f"the run {new_run_id!r} exists already")
-        journal = self._journal(new_run_id, manifest)
-        for row in self._log.iterate(run_id, until=at):
-            self._inherit(journal, self._log.resolve(row))
-        # Without a manifest of its own, the fork keeps its origin's.
-        forked = {"forkedFrom": origin} | ({} if manifest is None else journal.manifest_fields())
-        drive(journal.commit("RunForked", forked, id="run-forked"))
+        """Copy rows 1 to `at` into a new run, which `execute` can then take another way. It is safe to repeat.
 
-    def _inherit(self, journal: Journal, row: Row) -> None:
-        if STATUS_AFTER.get(row.event_type, "running") != "running":
-            return  # the fork has not ended
-        # A fork has one RunForked, its own. An earlier one still says that failures were forgiven.
-        event_type = "RunRetried" if row.event_type == "RunForked" else row.event_type
-        journal.write(
-            event_type,
-            row.payload | {"inheritedFrom": {"runId": row.chat_id, "sequenceNumber": row.sequence_number}},
-            idempotency_key=f"inherited\0{row.sequence_number}",
-            created_at=to_datetime(row.created_at_us),
-            **{name: getattr(row, name) for name in _COPIED},
-        )
+        Without a manifest of its own, the fork keeps its origin's. Raises RunLogError if there is no such row, or if
+        the new id belongs to another run.
+        """
+        forking.fork(self._journal(new_run_id, manifest), run_id, at, has_own_manifest=manifest is not None)
+
+    def _take_up(self, run_id: str, name: str) -> None:
+        function = self._agents[name].function
+        if inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__):
+            asyncio.run(self.execute_async(run_id, name, wait=False))
+        else:
+            self.execute(run_id, name, wait=False)
+
+    def _execution(
+        self,
+        handle: type[Run | AsyncRun],
+        run_id: str,
+        agent: Callable[[Any], Any] | str,
+        manifest: Mapping[str, Any] | None,
+        *,
+        input: Any,
+        retry: bool,
+        wait: bool,
+    ) -> Logic[Any]:
+        found = self._find(agent)
+        journal = self._journal(run_id, found.manifest if manifest is None else manifest)
+        terms = Terms(lease_s=self._lease_s, wait=wait, retry=retry, agent=found.name, input=as_recorded(input))
+        return lifecycle.execute(journal, terms, lambda frame: found.function(handle(frame)))
+
+    def _find(self, agent: Callable[[Any], Any] | str) -> _Agent:
+        if not isinstance(agent, str):
+            registered = (each for each in self._agents.values() if each.function == agent)
+            return next(registered, _Agent(agent, None, None))
+        if agent not in self._agents:
+            raise RunLogError(f"no agent is registered as {agent!r}; the names are {sorted(self._agents)}")
+        return self._agents[agent]
 
     def _journal(self, run_id: str, manifest: Mapping[str, Any] | None) -> Journal:
-        chosen = as_recorded(self._writer.manifest or {} if manifest is None else manifest)
-        return Journal(self._writer, self._log, run_id, chosen, self._timeout_s)
+        if manifest is None:
+            manifest = self._writer.manifest or {}
+        return Journal(self._writer, self._log, run_id, as_recorded(manifest), self._timeout_s)

@@ -16,6 +16,10 @@ TaskKind = Literal["plan", "orchestrate", "execute_step", "fix_step"]
 StepKind = Literal["ai.generate", "code.run", "tool.call", "decision"]
 """A step kind says what a step does: it asks a model, runs code, calls a tool or decides."""
 
+MODEL_CALLED = "harness.model.called"
+MODEL_FAILED = "harness.model.failed"
+CALL_REUSED = "harness.call.reused"
+"""A step's later attempt was given the result of a call, a step or an approval that had finished in an earlier one."""
 MODEL_RESPONDED = "harness.model.responded"
 """Only events of this type count towards cost."""
 STATUS_AFTER = {
@@ -47,6 +51,12 @@ class Error(TypedDict, total=False):
     message: Required[str]
     causeCode: Required[str]
     stack: str
+    classes: list[str]
+    """The exception's class and its bases, each as `module:name`, from which a resume raises it again."""
+    attributes: dict[str, Any]
+    """Those of the exception's attributes that handlers read, such as `status_code`."""
+    causedBy: list[str]
+    """The `operationId`s of the failed calls and steps that led to it."""
 
 
 class Model(TypedDict):
@@ -69,7 +79,8 @@ class ModelResponse(TypedDict, total=False):
 
     text: str | None
     toolCalls: list[RequestedToolCall]
-    usage: Required[Usage]
+    usage: Usage
+    """Without it, the call is unpriced."""
 
 
 class OfferedTool(TypedDict):
@@ -112,6 +123,8 @@ class InSession(TypedDict, total=False):
     stepPath: str
     sessionId: str
     callKey: str
+    operationId: str
+    """It ties the start of one call or step to its end."""
 
 
 class SessionStarted(InSession, total=False):
@@ -159,6 +172,13 @@ class ModelResponded(InSession):
     callId: str
     model: Model
     response: ModelResponse
+
+
+class ModelFailed(InSession):
+    """`harness.model.failed` holds the error of the model call that has the same `callId`."""
+
+    callId: str
+    error: Error
 
 
 class ToolCallStarted(InSession, total=False):
@@ -322,7 +342,8 @@ PAYLOAD_TYPES: dict[str, Any] = {
     "harness.session.started": SessionStarted,
     "harness.session.completed": SessionCompleted,
     "harness.session.failed": SessionFailed,
-    "harness.model.called": ModelCalled,
+    MODEL_CALLED: ModelCalled,
+    MODEL_FAILED: ModelFailed,
     MODEL_RESPONDED: ModelResponded,
     "harness.tool_call.started": ToolCallStarted,
     "harness.tool_call.succeeded": ToolCallSucceeded,

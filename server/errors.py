@@ -10,7 +10,8 @@ from google.rpc.status_pb2 import Status
 from starlette.exceptions import HTTPException as RoutingError
 
 from turnlog.projections import ProjectionError
-from turnlog.readers import BundleError
+from turnlog.readers import BundleError, EventRejectedError
+from turnlog.replay import AlreadyAnsweredError, InvalidAnswerError, UnknownApprovalError
 from turnlog.runtime.artifacts import StoreUnavailableError
 from turnlog.runtime.postgres.connections import DatabaseUnavailableError, NotMigratedError
 from turnlog.schemas import InvalidEventError, TurnlogError
@@ -28,7 +29,16 @@ _AWAY = {
     KafkaUnavailableError: "Kafka",
     StoreUnavailableError: "the artifact store",
 }
-_STATUSES = {InvalidEventError: 422, ProjectionError: 422, ArtifactError: 409, BundleError: 409}
+_STATUSES = {
+    InvalidEventError: 422,
+    ProjectionError: 422,
+    ArtifactError: 409,
+    BundleError: 409,
+    EventRejectedError: 409,
+    UnknownApprovalError: 404,
+    AlreadyAnsweredError: 409,
+    InvalidAnswerError: 422,
+}
 
 log = logging.getLogger(__name__)
 

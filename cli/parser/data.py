@@ -1,7 +1,7 @@
 """The arguments of the commands in `turnlog.cli.data`."""
 
 from turnlog.cli.parser.commands import Commands, add_command, add_group
-from turnlog.cli.parser.values import a_moment, a_name, a_timezone, an_age
+from turnlog.cli.parser.values import a_json_value, a_moment, a_name, a_timezone, an_age
 
 _SESSION_HELP = "the id names a session: take all its chats"
 
@@ -13,6 +13,7 @@ def add_data_commands(commands: Commands) -> None:
     _add_removal(commands)
     _add_dead_letters(commands)
     _add_state(commands)
+    _add_answer(commands)
     _add_projections(commands)
     _add_cost(commands)
     _add_artifacts(commands)
@@ -125,6 +126,15 @@ def _add_state(commands: Commands) -> None:
         command.add_argument("run")
         command.add_argument("--table", action="store_true", help="print a table, in a pipe too")
     step.add_argument("path")
+
+
+def _add_answer(commands: Commands) -> None:
+    answer = add_command(commands, "answer", "data.approvals.answer", "answer a pending approval", tenant=True)
+    answer.add_argument("chat", help="the run or chat that has asked")
+    answer.add_argument("interrupt", help="the approval's id")
+    answer.add_argument("decision", help="approve, deny or edit")
+    answer.add_argument("--by", metavar="NAME", help="who answers (default: your login name)")
+    answer.add_argument("--edit", type=a_json_value, metavar="JSON", help="with the decision edit: the changed value")
 
 
 def _add_projections(commands: Commands) -> None:

@@ -1,5 +1,6 @@
 """Parsers for the values of arguments. Each raises ArgumentTypeError, which argparse shows to the user."""
 
+import json
 import re
 from argparse import ArgumentTypeError
 from datetime import UTC, datetime, timedelta
@@ -50,3 +51,11 @@ def an_age(text: str) -> timedelta | None:
     if age is None:
         raise ArgumentTypeError(f"{text!r} is not an age such as 90d, 12h, 30m (minutes) or off")
     return int(age["amount"]) * _AGE_UNITS[age["unit"]]
+
+
+def a_json_value(text: str) -> object:
+    """Return the value that the JSON text spells."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise ArgumentTypeError(f"it is not JSON: {error}") from None

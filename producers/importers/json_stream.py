@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple, TextIO
 
 import msgspec
 
+from turnlog.schemas import InvalidEventError
 from turnlog.schemas.limits import MAX_NESTING, MIB
 
 MAX_RECORD_CHARS = 128 * MIB
@@ -71,6 +72,17 @@ def with_floats(value: Any, levels: int = MAX_NESTING) -> Any:
     if levels and isinstance(value, dict):
         return {name: with_floats(item, levels - 1) for name, item in value.items()}
     return value
+
+
+def only_object_in(file: BinaryIO) -> dict[str, Any]:
+    """Return the one JSON object that a file or a request's body holds. Raises InvalidEventError for anything else."""
+    records = records_in(file)
+    first = next(records, None)
+    if isinstance(first, BadRecord):
+        raise InvalidEventError(first.reason)
+    if first is None or not isinstance(first.value, dict) or next(records, None):
+        raise InvalidEventError("it must be one JSON object")
+    return first.value
 
 
 class JsonStream:

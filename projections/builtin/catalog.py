@@ -5,6 +5,7 @@ from turnlog.projections.builtin.chat import config, summary, user_cards
 from turnlog.projections.builtin.lifecycles import exports, interrupts, jobs, subagents, tool_calls
 from turnlog.projections.builtin.messages import messages
 from turnlog.projections.builtin.runs import run_state
+from turnlog.projections.builtin.schedule import schedule
 
 BUILT_IN = (
     messages,
@@ -17,6 +18,7 @@ BUILT_IN = (
     artifacts,
     config,
     run_state,
+    schedule,
     summary,
 )
 """Every built-in projection. The projector always keeps these live."""

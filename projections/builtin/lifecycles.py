@@ -9,6 +9,13 @@ from typing import Any
 from turnlog.projections.definition import Projection
 from turnlog.projections.fields import State, as_list, duration_ms, id_in, identifier, note_origin, text
 from turnlog.schemas import Row
+from turnlog.schemas.approvals import (
+    INTERRUPT_REQUESTED,
+    INTERRUPT_RESOLVED,
+    INTERRUPT_TYPES,
+    ends_approval,
+    is_approval,
+)
 from turnlog.schemas.vocabulary import domain_and_kind
 
 PENDING = "pending"
@@ -72,10 +79,14 @@ def _lifecycle(
 
 
 def _apply_to_interrupt(state: State, row: Row) -> None:
-    if row.event_type == "interrupt.requested":
+    request = state["request"]
+    if row.event_type == INTERRUPT_REQUESTED:
+        if request is None and is_approval(row.payload):
+            # Nobody can approve what has not been asked yet.
+            state.update(status=PENDING, decision=None, resolution=None, resolvedBy=None, endedAt=None)
         _start(state, row, request=row.payload, toolCallId=row.tool_call_id)
-    else:
-        decision = text(row.payload.get("decision")) if row.event_type == "interrupt.resolved" else "timeout"
+    elif request is None or not is_approval(request) or ends_approval(row, request.get("timeoutAt")):
+        decision = text(row.payload.get("decision")) if row.event_type == INTERRUPT_RESOLVED else "timeout"
         _end(state, row, _last_word(row), decision=decision, resolution=row.payload, resolvedBy=row.actor_id)
 
 
@@ -84,10 +95,13 @@ interrupts = _lifecycle(
     key=id_in("interruptId"),
     id_field="interruptId",
     fields=("decision", "request", "resolution", "resolvedBy", "toolCallId"),
-    types=("interrupt.requested", "interrupt.resolved", "interrupt.timeout"),
+    types=INTERRUPT_TYPES,
     apply=_apply_to_interrupt,
 )
-"""Lists a chat's requests for a decision, by `interruptId`. Each is `pending`, `resolved` or `timeout`."""
+"""Lists a chat's requests for a decision, by `interruptId`. Each is `pending`, `resolved` or `timeout`.
+
+A run's approval is ended only by an answer that follows its request, has a known decision, and comes in time.
+"""
 
 
 def _retry(state: State) -> None:

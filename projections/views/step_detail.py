@@ -8,7 +8,9 @@ from turnlog.projections.definition import Fold
 from turnlog.projections.fields import State, identifier
 from turnlog.schemas import Row
 from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX, Offloaded
-from turnlog.schemas.run_events import MODEL_RESPONDED
+from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
+
+_MODEL_CALL_PARTS = ("model", "request", "response", "error")
 
 
 def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -> State | None:
@@ -33,8 +35,8 @@ def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -
         tools.apply(row)
         if row.event_type in ("StepScheduled", "StepAttemptStarted"):
             step_input = row.payload.get("input", step_input)
-        elif row.event_type in ("harness.model.called", MODEL_RESPONDED):
-            parts: State = {name: row.payload[name] for name in ("model", "request", "response") if name in row.payload}
+        elif row.event_type in (MODEL_CALLED, MODEL_RESPONDED, MODEL_FAILED):
+            parts: State = {name: row.payload[name] for name in _MODEL_CALL_PARTS if name in row.payload}
             call_id = identifier(row.payload.get("callId")) or row.id
             model_calls.setdefault(call_id, {}).update(parts)
     entity = run.entities.get(f"step:{path}")

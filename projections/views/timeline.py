@@ -13,12 +13,11 @@ from turnlog.projections.cost.usage import model_call
 from turnlog.projections.definition import Entity, Fold
 from turnlog.projections.fields import State, duration_ms, identifier, mapping, text
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_RESPONDED
+from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
 from turnlog.schemas.spans import SPAN
 from turnlog.schemas.times import EARLIEST_US, to_iso
 
 _FOLDED = (run_state, tool_calls, subagents, jobs)
-_MODEL_CALLED = "harness.model.called"
 _MAX_ERROR_CHARS = 300
 
 
@@ -59,7 +58,7 @@ class Timeline(msgspec.Struct, rename="camel"):
 
 def is_on_the_timeline(event_type: str) -> bool:
     """Return whether `timeline_of` reads rows of this type."""
-    return event_type == _MODEL_CALLED or any(each.reads(event_type) for each in _FOLDED)
+    return event_type in (MODEL_CALLED, MODEL_FAILED) or any(each.reads(event_type) for each in _FOLDED)
 
 
 def timeline_of(rows: Iterable[Row]) -> Timeline:
@@ -133,11 +132,13 @@ class _ModelCalls:
 
     def apply(self, row: Row) -> None:
         call_id = identifier(row.payload.get("callId"))
-        if row.event_type == _MODEL_CALLED:
+        if row.event_type == MODEL_CALLED:
             self._open[call_id or row.id] = _asked(row)
         elif row.event_type == MODEL_RESPONDED:
             asked = self._open.pop(call_id, None)
             self._ended.append((span_id_of(row), _answered(row, asked)))
+        elif row.event_type == MODEL_FAILED and call_id in self._open:
+            self._ended.append((None, _failed(row, self._open.pop(call_id))))
         elif row.event_type == SPAN:
             self._links[row.id] = link_of(row)
             if not row.payload.get("role"):
@@ -180,6 +181,19 @@ def _answered(row: Row, asked: Item | None) -> Item:
         step_path=None if span_id_of(row) else text(row.payload.get("stepPath")),
         duration_ms=duration_ms(row),
         tokens=(call.tokens.input, call.tokens.output) if call and not call.problem else None,
+    )
+
+
+def _failed(row: Row, asked: Item) -> Item:
+    return Item(
+        kind="model",
+        name=asked.name,
+        status="failed",
+        started_at=asked.started_at,
+        ended_at=row.created_at,
+        sequence_number=asked.sequence_number,
+        step_path=asked.step_path,
+        error=row.payload.get("error"),
     )
 
 

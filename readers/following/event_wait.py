@@ -1,6 +1,7 @@
 """Waiting until one event is stored or rejected."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from turnlog.readers.chat_reader import EventRejectedError
 from turnlog.readers.following.feed import Feed
@@ -37,10 +38,12 @@ class EventWait:
                 return row
         raise self._reason_to_give_up()
 
-    async def row_async(self) -> Row:
-        """Do as `row` does, in a task."""
+    async def row_async(
+        self, in_thread: Callable[[Callable[[], Row | None]], Awaitable[Row | None]] = asyncio.to_thread
+    ) -> Row:
+        """Do as `row` does, in a task. `in_thread` runs each read off the event loop."""
         async for _ in self._feed.wakes_async(self._patience.timeout_s):
-            if row := await asyncio.to_thread(self._look):
+            if row := await in_thread(self._look):
                 return row
         raise self._reason_to_give_up()
 

@@ -12,8 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 )
 
 from turnlog.producers.delivery.packing import PackedEvent
-from turnlog.producers.importers import BadRecord
-from turnlog.producers.importers.json_stream import records_in
+from turnlog.producers.importers.json_stream import only_object_in
 from turnlog.producers.importers.otlp import events_by_span
 from turnlog.schemas import InvalidEventError
 from turnlog.server.callers import CanWrite
@@ -58,7 +57,7 @@ async def post_traces(request: Request, caller: CanWrite) -> Response:
     def parse(content: bytes, meter: Meter) -> _Export:
         export = _Export(records=[], problems=[])
         try:
-            decoded = _from_protobuf(content, meter) if media_type == PROTOBUF else _from_json(content)
+            decoded = _from_protobuf(content, meter) if media_type == PROTOBUF else only_object_in(io.BytesIO(content))
             for events in events_by_span(decoded, caller.tenant.id):
                 meter.count("spans")
                 try:
@@ -92,13 +91,3 @@ def _from_protobuf(content: bytes, meter: Meter) -> dict[str, Any]:
         meter.items = MAX_BATCH
         meter.count("spans")
     return dict(MessageToDict(message))
-
-
-def _from_json(content: bytes) -> dict[str, Any]:
-    records = records_in(io.BytesIO(content))
-    first = next(records, None)
-    if isinstance(first, BadRecord):
-        raise InvalidEventError(first.reason)
-    if first is None or not isinstance(first.value, dict) or next(records, None):
-        raise InvalidEventError("it must be one JSON object")
-    return first.value

@@ -41,7 +41,10 @@ def fill(api, secret):
 def routes(api, digest):
     for path, methods in api.read("/openapi.json")["paths"].items():
         for method in methods:
-            yield method, path.format(chat_id="c", session_id="s", name="messages", digest=digest, path="p")
+            yield (
+                method,
+                path.format(chat_id="c", session_id="s", name="messages", digest=digest, path="p", interrupt_id="i"),
+            )
 
 
 def first_of(api, method, path, **options):

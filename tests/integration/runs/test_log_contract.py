@@ -66,7 +66,9 @@ def model():
 
 
 def types(reader, run_id="r"):
-    return [row.event_type.removeprefix("harness.") for row in reader.iterate(run_id)]
+    return [
+        row.event_type.removeprefix("harness.") for row in reader.iterate(run_id) if row.event_type != "RunHeartbeat"
+    ]
 
 
 def calls_by_step(reader, run_id="r", **options):
@@ -108,7 +110,7 @@ def test_the_sequence_of_events_and_their_payloads(runs, reader, model):
         *("RunStarted", "session.started", *model_call, *tool_call, "session.completed"),
         *(*opening, *model_call, *closing, *opening, *tool_call, *closing, "RunCompleted"),
     ]
-    for row in reader.iterate("r"):
+    for row in reader.iterate("r", types=PAYLOAD_TYPES):
         msgspec.convert(row.payload, PAYLOAD_TYPES[row.event_type])
     assert [row.payload["caller"] for row in reader.iterate("r", types="harness.tool_call.started")] == [
         "model",
@@ -217,7 +219,7 @@ def test_a_fork_inherits_results_but_not_their_cost(runs, reader, model):
     assert runs.execute("f", agent("new "), manifest={"style": "new"}) == ["old a1", "new b3"]
     assert (calls_by_step(reader), calls_by_step(reader, "f")) == ({"a": 1, "b": 1}, {"b": 1})
     assert runs.replay("f")["forkedFrom"] == {"runId": "r", "sequenceNumber": at}
-    runs.fork("f", len(types(reader, "f")), "g")
+    runs.fork("f", reader.last_sequence_number("f"), "g")
     assert (runs.execute("g", agent("newer "), manifest={"style": "new"}), calls_by_step(reader, "g")) == (
         ["old a1", "new b3"],
         {},

@@ -22,6 +22,7 @@ import os, signal, sys
 import example
 from turnlog.producers import EventLogWriter
 
+example.Runs.__init__.__kwdefaults__["lease"] = 1
 run_id, kill_at = sys.argv[1], int(sys.argv[2])
 for name in ("ask_model", "find_order"):
     def noted(argument, call=getattr(example, name)):
@@ -31,7 +32,7 @@ for name in ("ask_model", "find_order"):
 
 def write(self, event_type, *args, real=EventLogWriter.write, count=[0], **kwargs):
     event_id = real(self, event_type, *args, **kwargs)
-    count[0] += 1
+    count[0] += event_type != "RunHeartbeat"
     if count[0] == kill_at:
         self.flush()  # Kafka has it, and Postgres not yet
         os.kill(os.getpid(), signal.SIGKILL)
@@ -53,7 +54,8 @@ def test_the_manuals_agent_survives_a_kill_after_each_of_its_events(stack, tmp_p
     table = stack.run("report", "whole", "--tenant", "acme", "--table").stdout
     assert table.replace("whole", "run_1") == re.search(r"```text\n(.*?)```", MANUAL, re.DOTALL)[1]
     with EventLog("acme", settings=stack.settings) as log:
-        for kill_at in range(1, log.last_sequence_number("whole") + 1):
+        events = [row for row in log.iterate("whole") if row.event_type != "RunHeartbeat"]
+        for kill_at in range(1, len(events) + 1):
             run_id = f"killed-{kill_at}"
             killed, resumed = attempt(run_id, kill_at), attempt(run_id)
             assert (killed.returncode, resumed.returncode) == (-signal.SIGKILL, 0), resumed.stderr

@@ -63,4 +63,4 @@ def test_a_run_hydrates_like_any_chat():
 
 
 def test_every_workflow_and_harness_event_has_a_type():
-    assert Counter(name.startswith("harness.") for name in PAYLOAD_TYPES) == {False: 20, True: 10}
+    assert Counter(name.startswith("harness.") for name in PAYLOAD_TYPES) == {False: 20, True: 11}

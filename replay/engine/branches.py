@@ -1,0 +1,83 @@
+"""Telling apart the threads and tasks of an agent, in a way that holds from one process to the next.
+
+Two branches may make the very same call, and on a resume they may come to it in the other order. Threads have no
+lasting names, so a branch is known by *marks*: short hashes of the functions on its stack and of their plain arguments.
+Marks only choose among recorded calls that are equal, so a change of code never makes them refuse a resume.
+"""
+
+import asyncio
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from hashlib import sha256
+from itertools import islice
+from types import FrameType
+from typing import Any
+
+Branch = threading.Thread | asyncio.Task[Any]
+
+_STARTS_OF_BRANCHES = ("asyncio.events", "concurrent.futures.thread", "threading")
+_MAX_FRAMES = 4
+_MAX_MEMBERS = 8
+_MAX_MARKS = 40
+_MAX_TEXT_CHARS = 1000
+_MARK_DIGITS = 5
+_PLAIN = (str, int, float, bytes)
+# Even a short hash could confirm a guess.
+_SECRET = re.compile("password|secret|token|api_?key", re.IGNORECASE)
+
+
+def current_branch() -> Branch:
+    """Return the task that is running, or else the thread."""
+    try:
+        return asyncio.current_task() or threading.current_thread()
+    except RuntimeError:
+        return threading.current_thread()
+
+
+def marks_of_this_branch() -> list[str]:
+    """Return the marks of the agent's outermost functions on the stack of the running thread or task."""
+    frames = list(_agents_frames())[::-1][:_MAX_FRAMES]
+    facts = (fact for frame in frames for fact in _facts_about(frame))
+    hashes = (sha256(fact.encode(errors="replace")).hexdigest() for fact in islice(facts, _MAX_MARKS))
+    return sorted({each[:_MARK_DIGITS] for each in hashes})
+
+
+def _agents_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__") not in _STARTS_OF_BRANCHES:
+        if not frame.f_globals.get("__name__", "").startswith(("turnlog.", "asyncio.")):
+            yield frame
+        frame = frame.f_back
+
+
+def _facts_about(frame: FrameType) -> Iterator[str]:
+    code = frame.f_code
+    yield code.co_qualname
+    yield f"{code.co_qualname} line {frame.f_lineno - code.co_firstlineno}"
+    if code.co_name == "<lambda>":
+        yield f"lambda at {code.co_firstlineno}"
+    arguments = inspect.getargvalues(frame)
+    for name in filter(None, (*arguments.args, arguments.varargs, arguments.keywords)):
+        value = arguments.locals.get(name)
+        yield from _plain_fact(name, value)
+        for label, member in islice(_members_of(value), _MAX_MEMBERS):
+            yield from _plain_fact(f"{name}.{label}", member)
+    # A closure's lists and dicts are mostly what the branches share and change.
+    for name in code.co_freevars:
+        yield from _plain_fact(name, arguments.locals.get(name))
+
+
+def _plain_fact(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, _PLAIN) and not _SECRET.search(name):
+        yield f"{name}={value!r:.{_MAX_TEXT_CHARS}}"
+
+
+def _members_of(value: object) -> Iterator[tuple[object, object]]:
+    if isinstance(value, tuple):
+        return enumerate(value)
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    # A copy is made in one step, while another thread may change the original.
+    return iter(members.copy().items() if isinstance(members, dict) else ())

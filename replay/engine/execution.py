@@ -1,0 +1,201 @@
+"""What the threads and tasks of one execution share: from a claim of a run until its owner lets go."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from datetime import datetime
+from typing import Any
+
+from turnlog.replay.effects import Await, Logic, fire, new_signal, pause
+from turnlog.replay.engine.branches import Branch
+from turnlog.replay.engine.matching import Matcher, Request, Wait
+from turnlog.replay.engine.turnstile import Turnstile
+from turnlog.replay.errors import Abandoned, Halt, RunLogError
+from turnlog.replay.record.answers import Answers
+from turnlog.replay.record.claiming import Standing, Terms
+from turnlog.replay.record.history import History
+from turnlog.replay.record.journal import Journal
+from turnlog.replay.record.lease import Lease
+from turnlog.replay.record.operations import Moment, Operation, Payload, Section
+
+_TICK_S = 0.05
+_DRAIN_POLL_S = 0.005
+# Results that came far apart get a little time between them on a replay too, within this budget for the whole run.
+_MAX_SPACING_S = 0.1
+_SPACING_BUDGET_S = 2.0
+
+
+class Execution:
+    """One process's turn at a run. `lock` guards all of its state, and is never held while anything is waited for."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        terms: Terms,
+        standing: Standing,
+        history: History,
+        check_parent: Callable[[], object] | None,
+    ) -> None:
+        """`check_parent` raises Halt once the run that this one is a sub-run of has stopped."""
+        self.journal = journal
+        self.terms = terms
+        self.input = terms.input if standing.input is None else standing.input
+        self.history = history
+        self.answers = Answers(journal.log, journal.run_id)
+        self.lock = threading.RLock()
+        self.turnstile = Turnstile(journal.run_id, history)
+        self.matcher = Matcher(journal.run_id, history, self.turnstile.note_match)
+        self.requests: dict[Request, None] = {}
+        """Those that are open, in the order in which they came."""
+        self.active_at = time.monotonic()
+        """When a request last came or left."""
+        self.halted_by: BaseException | None = None
+        """Why the agent may make no further call. `execute` raises it."""
+        self.ended_waits: dict[Wait, None] = {}
+        """The waits that are over, in the order in which they may record that."""
+        self.next_look_at = 0.0
+        """When one of the waiting requests is to look at the log for all of them."""
+        self._check_parent = check_parent
+        self._waiting: dict[Future[None], Section] = {}
+        self._last_result: tuple[Branch, Moment] | None = None
+        self._spacing_left_s = _SPACING_BUDGET_S
+        self._has_let_go = threading.Event()
+        lease_end = datetime.fromisoformat(standing.schedule["dueAt"]).timestamp()
+        self.lease = Lease(journal, standing.schedule["epoch"], terms.lease_s, lease_end, self.lock, self.halt)
+        threading.Thread(target=self._keep_time, name="turnlog-run-clock", daemon=True).start()
+
+    def write(self, event_type: str, payload: object, **fields: Any) -> None:
+        """Queue an event that a resume does not read."""
+        with self.lock:
+            self.lease.write(event_type, payload, **fields)
+
+    def record(self, event_type: str, payload: Payload, **fields: Any) -> Operation:
+        """Queue an event of an operation, add it to the history, and return the operation."""
+        with self.lock:
+            self.lease.write(event_type, payload, **fields)
+            operation = self.history.add(event_type, payload, Moment())
+        assert operation, "an operation is started before it ends"
+        return operation
+
+    def halt(self, reason: BaseException) -> None:
+        """Stop the agent: each of its requests raises Halt from now on. The first reason counts."""
+        with self.lock:
+            self.halted_by = self.halted_by or reason
+            for signal in list(self._waiting):
+                fire(signal)
+
+    def check(self, section: Section) -> None:
+        """Raise Halt if code in the section may not go on."""
+        if self._check_parent and not self.halted_by:
+            try:
+                self._check_parent()
+            except Halt as reason:
+                self.halt(reason)
+        if section.is_live and not self.halted_by:
+            return
+        for each in section.lineage():
+            if each.is_closed:
+                raise Abandoned("the step or the run that this code works for has ended")
+            each.was_halted = True
+        raise Halt(self.halted_by)
+
+    def wait(self, section: Section, signal: Future[None], timeout_s: float | None = None) -> Logic[None]:
+        """Wait for a signal on behalf of code in the section. Raises Halt as soon as that code may not go on."""
+        with self.lock:
+            self.check(section)
+            self._waiting[signal] = section
+        try:
+            yield Await(signal, timeout_s)
+        finally:
+            with self.lock:
+                del self._waiting[signal]
+        self.check(section)
+
+    def pause(self, section: Section, seconds: float) -> Logic[None]:
+        """Wait for a while, as `wait` does."""
+        yield from self.wait(section, new_signal(), seconds)
+
+    def wait_until_stored(self, section: Section) -> Logic[None]:
+        """Wait until all that has been written is in the log, as `wait` does."""
+        with self.lock:
+            stored = self.lease.when_stored()
+        yield from self.wait(section, stored)
+
+    def make_sure_of_lease(self, section: Section) -> Logic[None]:
+        """Raise Halt if another process may have taken the run over, as it does while this one is frozen."""
+        # A second heartbeat covers a freeze during the first. A third would only show that the log is slow.
+        for _ in range(2):
+            with self.lock:
+                self.check(section)
+                if self.lease.is_certain:
+                    return
+                stored = self.lease.renew()
+            yield from self.wait(section, stored)
+
+    def close_section(self, section: Section) -> None:
+        """Note that the section's code has ended, and end the waits of the branches that it has left behind."""
+        with self.lock:
+            section.is_closed = True
+            for signal, waiting in list(self._waiting.items()):
+                if section in waiting.lineage():
+                    fire(signal)
+            self.turnstile.note_closing()
+
+    def drain(self, section: Section) -> Logic[None]:
+        """Wait for the calls that a closed section has left under way, so that a retry finds their results."""
+        while True:
+            with self.lock:
+                if not any(section in request.section.lineage() for request in self.requests):
+                    return
+            yield pause(_DRAIN_POLL_S)
+
+    def busy_requests(self) -> list[Request]:
+        """Return the open requests that neither wait for an approval or a time, nor hold other open requests."""
+        holders = {request.section.owner for request in self.requests} - {None}
+        return [request for request in self.requests if request.wait is None and request.operation not in holders]
+
+    def spacing_before(self, operation: Operation, branch: Branch) -> float | None:
+        """Return how long another branch gets to react to its result before this one has its own, or None."""
+        with self.lock:
+            previous = self._last_result
+            self._last_result = (branch, operation.end)
+            if previous is None or previous[0] is branch:
+                return None
+            recorded_s = (operation.end.time_us - previous[1].time_us) / 1e6
+            spacing_s = max(min(recorded_s, _MAX_SPACING_S, self._spacing_left_s), 0)
+            self._spacing_left_s -= spacing_s
+            return spacing_s
+
+    def let_go(self, event_type: str, payload: object, timeout_s: float | None = None) -> Logic[None]:
+        """Write the owner's last word, and wait for its row. Raises RunLogError if that is not stored."""
+        with self.lock:
+            self._has_let_go.set()
+            self.lease.write(event_type, payload)
+            stored = self.lease.when_stored()
+        yield Await(stored, timeout_s)
+        if self.lease.failure:
+            raise self.lease.failure
+
+    def close(self) -> None:
+        """End the execution's threads. A call that is still under way can write its result."""
+        with self.lock:
+            self._has_let_go.set()
+            self.lease.close()
+
+    def _keep_time(self) -> None:
+        """Patience is counted in ticks, so that a freeze of the process uses none of it up."""
+        while not self._has_let_go.wait(_TICK_S):
+            with self.lock:
+                try:
+                    self._tick()
+                except RunLogError as error:
+                    self.halt(error)
+
+    def _tick(self) -> None:
+        if not self._has_let_go.is_set() and not self.lease.failure:
+            self.lease.renew_if_due()
+        self.matcher.tick(_TICK_S)
+        if not self.turnstile.has_caught_up:
+            calls = [request for request in self.busy_requests() if request.kind in ("tool", "model")]
+            self.turnstile.tick(_TICK_S, any(request.is_being_made for request in calls))

@@ -1,0 +1,157 @@
+"""A run from its start, or from where it was left, to its end or its next wait; and a run inside another one."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from turnlog.replay.effects import Apart, Logic
+from turnlog.replay.engine.calls import make_call, tool_request, tool_result
+from turnlog.replay.engine.execution import Execution
+from turnlog.replay.engine.frame import Frame, Tally
+from turnlog.replay.engine.matching import Request, Wait, strayed
+from turnlog.replay.engine.steps import Body, output_of
+from turnlog.replay.engine.suspension import wait_or_suspend, waiting
+from turnlog.replay.engine.waits import withdraw_approvals
+from turnlog.replay.errors import Halt, RunFailedError, RunLogError, RunSuspended
+from turnlog.replay.record.claiming import Standing, Terms, claim
+from turnlog.replay.record.failures import describe
+from turnlog.replay.record.history import History
+from turnlog.replay.record.journal import Journal
+from turnlog.replay.record.lease import LeaseLostError
+from turnlog.replay.record.operations import Moment, Payload
+from turnlog.replay.record.values import as_recorded
+from turnlog.schemas.ids import new_id
+from turnlog.schemas.ownership import RUN_RELEASED, RUN_SUSPENDED
+from turnlog.schemas.times import to_iso, to_microseconds
+
+# A release only saves the next owner the rest of the lease, so an interrupted process does not wait long for it.
+_RELEASE_TIMEOUT_S = 2
+
+
+def execute(
+    journal: Journal, terms: Terms, agent: Body, check_parent: Callable[[], object] | None = None
+) -> Logic[Any]:
+    """Return the run's output, whether this process or another one takes the run to its end."""
+    while True:
+        standing = yield from claim(journal, terms)
+        if standing.status == "completed":
+            return standing.ending.get("output")
+        history = yield from journal.reading(journal.read_history)
+        is_retry = standing.status == "failed" or (terms.retry and _has_unrecorded_result(history))
+        if is_retry:
+            history.add("RunRetried", {}, Moment())
+        execution = Execution(journal, terms, standing, history, check_parent)
+        try:
+            if is_retry:
+                execution.write("RunRetried", {})
+            return (yield from _execute_as_owner(execution, agent))
+        except LeaseLostError:
+            if not terms.wait:
+                raise
+        finally:
+            execution.close()
+
+
+def _has_unrecorded_result(history: History) -> bool:
+    return any(each.outcome and each.outcome.get("unrecorded") for each in history.operations.values())
+
+
+def _execute_as_owner(execution: Execution, agent: Body) -> Logic[Any]:
+    root = Frame(execution, execution.history.root, None, Tally())
+    try:
+        output = yield Apart(output_of(agent, root), execution.halt)
+        if skipped := execution.matcher.next_in_sequence(root.section):
+            raise strayed(execution.journal.run_id, skipped, None)
+    except GeneratorExit:
+        raise
+    except BaseException as error:
+        if isinstance(error, Exception) and not isinstance(error, RunLogError):
+            yield from _fail(execution, error)
+        execution.halt(error)
+        # An interrupt or a cancellation from outside comes before the reason for which the agent was being halted.
+        if not isinstance(error, Exception | Halt | BaseExceptionGroup):
+            execution.halted_by = error
+    if execution.halted_by:
+        yield from _let_go_unfinished(execution, execution.halted_by)
+        raise execution.halted_by
+    withdraw_approvals(execution)
+    yield from execution.let_go("RunCompleted", {"output": output})
+    return output
+
+
+def _fail(execution: Execution, error: Exception) -> Logic[None]:
+    yield from execution.drain(execution.history.root)
+    description = describe(error)
+    yield from execution.let_go("RunFailed", {"error": description})
+    raise RunFailedError(f"the run {execution.journal.run_id!r}", description) from error
+
+
+def _let_go_unfinished(execution: Execution, reason: BaseException) -> Logic[None]:
+    run_id = execution.journal.run_id
+    if isinstance(reason, RunSuspended):
+        payload = {
+            "approvals": [each.interrupt_id for each in reason.approvals if each.run_id == run_id],
+            "wakeAt": _wake_time_of(reason),
+        }
+        yield from execution.let_go(RUN_SUSPENDED, payload)
+        return
+    if execution.lease.failure:
+        return
+    if isinstance(reason, Exception | Halt):
+        yield from execution.drain(execution.history.root)
+    with execution.lock:
+        is_any_call_under_way = any(request.is_being_made for request in execution.busy_requests())
+    # A call that is under way keeps the rest of the lease, in which to record its result.
+    if not is_any_call_under_way:
+        with suppress(RunLogError):
+            yield from execution.let_go(RUN_RELEASED, {"reason": type(reason).__name__}, _RELEASE_TIMEOUT_S)
+
+
+def sub_run(frame: Frame, workflow_id: str, agent: Body, input: Any) -> Logic[Any]:
+    """Return the output of a run of its own, which the frame's run records as a tool call."""
+    args = {"workflowId": workflow_id, "input": input}
+    request = tool_request(frame, "run_workflow", args, None, repeatable=False)
+
+    def code(run_id: str) -> Logic[Payload]:
+        output = yield from _execute_sub_run(frame, request, run_id, agent, as_recorded(input))
+        return {"result": {"runId": run_id, "output": output}}
+
+    def make() -> Logic[None]:
+        with frame.execution.lock:
+            run_id = _sub_run_id(frame, request)
+            frame.start(request, {"args": request.fields["args"] | {"subRunId": run_id}})
+        yield from make_call(frame, request, code(run_id))
+
+    return tool_result(request, (yield from frame.perform(request, make)))["output"]
+
+
+def _sub_run_id(frame: Frame, request: Request) -> str:
+    """A later try goes on with the same sub-run, whose finished calls stay. A fork must not go on with its origin's."""
+    earlier = frame.earlier_try(request)
+    if earlier and "inheritedFrom" not in earlier.started:
+        return str(earlier.started["args"]["subRunId"])
+    return f"run_{new_id()}"
+
+
+def _execute_sub_run(frame: Frame, request: Request, run_id: str, agent: Body, input: Any) -> Logic[Any]:
+    parent = frame.execution
+    journal = replace(parent.journal, run_id=run_id)
+    root_run_id = parent.terms.root_run_id or parent.journal.run_id
+    terms = replace(parent.terms, wait=True, input=input, parent_run_id=parent.journal.run_id, root_run_id=root_run_id)
+    standing = Standing(journal.log, run_id)
+
+    def ready_at() -> str | None:
+        return standing.schedule["dueAt"] if standing.is_due else None
+
+    while True:
+        try:
+            return (yield from execute(journal, terms, agent, lambda: parent.check(frame.section)))
+        except RunSuspended as suspended:
+            wait = Wait(ready_at, _wake_time_of(suspended), suspended.approvals, standing.refresh)
+        with waiting(parent, request, wait):
+            yield from wait_or_suspend(frame, wait)
+
+
+def _wake_time_of(suspended: RunSuspended) -> str | None:
+    return to_iso(to_microseconds(suspended.wake_at)) if suspended.wake_at else None

@@ -1,0 +1,120 @@
+"""Exceptions as a run records them, and as a resume raises them again."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from turnlog.replay.errors import RecordedError
+from turnlog.replay.record.values import UnrecordableError, as_recorded
+from turnlog.schemas.run_events import Error
+
+# What the handlers of providers' errors read. Other attributes may hold a request with its credentials.
+_KEPT_ATTRIBUTES = ("status_code", "status", "code", "type", "param", "message", "body", "request_id", "errno")
+_OPERATIONS = "_turnlog_operations"
+
+
+def describe(error: BaseException) -> Error:
+    """Return the description of an exception that a row holds. That of a RecordedError names the root cause."""
+    if isinstance(error, RecordedError):
+        cause_code = error.cause_code or type(error).__name__
+        classes = error.error.get("classes", [])
+    else:
+        cause_code = type(error).__name__
+        classes = [_name_of(each) for each in type(error).__mro__ if issubclass(each, Exception)]
+    description: Error = {"message": str(error), "causeCode": cause_code, "classes": classes}
+    if attributes := _attributes_of(error):
+        description["attributes"] = attributes
+    operation_ids = [each for cause in _chain_of(error) for each in vars(cause).get(_OPERATIONS, ())]
+    if operation_ids:
+        description["causedBy"] = list(dict.fromkeys(operation_ids))
+    return description
+
+
+def blame(error: BaseException, operation_id: str, description: Error) -> None:
+    """Note on the exception which operation has failed with it, so that `describe` can name it in `causedBy`."""
+    vars(error)[_OPERATIONS] = [operation_id, *description.get("causedBy", ())]
+
+
+def revive(description: Error) -> Exception:
+    """Return an exception that the handlers of the described one catch too, with its message and main attributes.
+
+    It has the most specific of the recorded classes that this process has loaded. A record never causes an import.
+    """
+    message = description.get("message", "")
+    loaded = {_name_of(each): each for each in _subclasses_of(Exception)}
+    # A script's classes are in `__main__`, and in its own module when a worker imports it.
+    by_bare_name = {name.partition(":")[2]: each for name, each in loaded.items()}
+    for name in description.get("classes", ()):
+        module, _, bare_name = name.partition(":")
+        found = loaded.get(name) or loaded.get(f"__main__:{bare_name}")
+        if found is None and module == "__main__":
+            found = by_bare_name.get(bare_name)
+        if found:
+            with suppress(Exception):  # some classes cannot be made without their own arguments
+                return _instance_of(found, message, description.get("attributes", {}))
+    return Exception(message)
+
+
+def causes_of(error: BaseException) -> Iterator[BaseException]:
+    """Yield the exception, and those that it only wraps: a group's members, and what a failed call or step raised."""
+    yield error
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from causes_of(member)
+    elif isinstance(error, RecordedError) and error.__cause__:
+        yield from causes_of(error.__cause__)
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _subclasses_of(kind: type[Exception]) -> Iterator[type[Exception]]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        if not issubclass(subclass, _WithRecordedMessage):
+            yield from _subclasses_of(subclass)
+
+
+class _WithRecordedMessage:
+    args: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def _instance_of(kind: type[Exception], message: str, attributes: dict[str, Any]) -> Exception:
+    if kind.__str__ not in (BaseException.__str__, OSError.__str__):
+        # The class would build its message from fields that were not recorded.
+        namespace = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+        kind = type(kind.__name__, (_WithRecordedMessage, kind), namespace)
+    error = kind.__new__(kind)
+    error.args = (message,)
+    for name in attributes.keys() & set(_KEPT_ATTRIBUTES):
+        with suppress(AttributeError):  # it is a property
+            setattr(error, name, attributes[name])
+    return error
+
+
+def _attributes_of(error: BaseException) -> dict[str, Any]:
+    attributes = {}
+    for name in _KEPT_ATTRIBUTES:
+        with suppress(AttributeError, UnrecordableError):
+            value = as_recorded(getattr(error, name))
+            if value is not None or name in vars(error):
+                attributes[name] = value
+    return attributes
+
+
+def _chain_of(error: BaseException) -> list[BaseException]:
+    chain = [error]
+    seen = {id(error)}
+    for each in chain:
+        if _OPERATIONS in vars(each):
+            continue  # what else was being handled when that operation failed is no cause of its failure
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        for cause in (each.__cause__, each.__context__, *members):
+            if cause is not None and id(cause) not in seen:
+                seen.add(id(cause))
+                chain.append(cause)
+    return chain

@@ -1,0 +1,76 @@
+"""One run's connection to the log."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from turnlog.producers.writer import Writer
+from turnlog.readers.chat_reader import ChatReader
+from turnlog.replay.effects import Blocking, Logic
+from turnlog.replay.errors import RunLogError
+from turnlog.replay.record.history import HISTORY_TYPES, History
+from turnlog.replay.record.values import UnrecordableError
+from turnlog.schemas import InvalidEventError, Row, TurnlogError
+from turnlog.schemas.payloads.json_text import capture
+from turnlog.schemas.payloads.manifests import hash_of
+
+T = TypeVar("T")
+
+
+@dataclass
+class Journal:
+    """It writes and reads a run's chat, and turns whatever goes wrong with that into RunLogError."""
+
+    writer: Writer
+    log: ChatReader
+    run_id: str
+    manifest: dict[str, Any]
+    timeout_s: float
+    """How long to wait for an event to be stored."""
+    manifest_hash: str | None = None
+    """It is set once the manifest is stored, which an empty one is not."""
+
+    def write(self, event_type: str, payload: object, **fields: Any) -> str:
+        """Queue an event of the run, and return its id."""
+        try:
+            if self.manifest and not self.manifest_hash:
+                self.manifest_hash = self.writer.store_manifest(self.manifest, self.log.tenant_id)
+            place: dict[str, Any] = {
+                "chat_id": self.run_id,
+                "tenant_id": self.log.tenant_id,
+                "manifest_hash": self.manifest_hash,
+            }
+            return self.writer.write(event_type, payload, **place | fields)
+        except InvalidEventError as error:
+            raise UnrecordableError(f"{event_type} cannot be recorded: {error}") from error
+        except TurnlogError as error:
+            raise RunLogError(f"{event_type} cannot be recorded: {error}") from error
+
+    def wait_for(self, event_id: str) -> Row:
+        """Return the event's row once it is stored. What this writer wrote to the run before it is then stored too."""
+        try:
+            return self.log.wait_for(self.run_id, event_id, self.timeout_s)
+        except (TurnlogError, TimeoutError) as error:
+            raise RunLogError(f"the run {self.run_id!r} cannot be recorded: {error}") from error
+
+    def reading(self, read: Callable[[], T]) -> Logic[T]:
+        """Run a function that reads the log, off the event loop."""
+        try:
+            result: T = yield Blocking(read)
+        except RunLogError:
+            raise
+        except TurnlogError as error:
+            raise RunLogError(f"the run {self.run_id!r} cannot be read: {error}") from error
+        return result
+
+    def read_history(self) -> History:
+        """Return what the stored rows say that the run has done."""
+        history = History()
+        for row in self.log.iterate(self.run_id, types=HISTORY_TYPES):
+            history.read(self.log.resolve(row))
+        return history
+
+
+def manifest_fields(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Return the fields in which a payload holds a manifest."""
+    return {"manifest": manifest, "manifestHash": hash_of(capture(manifest))}

@@ -1,0 +1,104 @@
+"""A run has one owner at a time."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+
+import pytest
+
+from support.agents import ask, crashing
+from support.generated_agents import Process
+from support.stacks import eventually
+from turnlog.replay import RunBusyError, RunLogError, Runs
+from turnlog.schemas import Event
+from turnlog.schemas.records.removal import ERASED, EXPIRED
+
+
+def test_owners_that_start_together_make_each_call_once_and_get_one_output(log, runs, world):
+    def agent(run):
+        return [world.tool(run, "pay"), ask(run, lambda: time.sleep(0.2) or world.answer())["text"]]
+
+    with ThreadPoolExecutor(8) as pool:
+        outputs = list(pool.map(lambda _: runs.execute("r", agent), range(8)))
+    assert (outputs, world.effects) == ([["pay 1", "answer 1"]] * 8, ["pay"])
+    assert (len(list(log.iterate("r", types="RunCompleted"))), list(log.dead_letters())) == (1, [])
+
+
+def test_a_slow_owner_keeps_the_run_for_many_leases(log, world):
+    runs = Runs(log, log, lease=1)
+
+    async def agent(run):
+        # It even blocks its event loop.
+        return await run.tool_call("pay", {}, lambda: [world.do("pay"), time.sleep(3)][0])
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(asyncio.run, runs.execute_async("r", agent))
+        eventually(lambda: world.effects)
+        with pytest.raises(RunBusyError):
+            runs.execute("r", list, wait=False)
+        assert asyncio.run(runs.execute_async("r", agent)) == first.result() == "pay 1"
+
+
+def test_an_owner_whose_rows_are_still_on_their_way_is_not_replaced(log, world):
+    is_paying = threading.Event()
+
+    class Lagging:
+        """A reader whose sink has stopped after the run's first rows."""
+
+        def __getattr__(self, name):
+            return getattr(log, name)
+
+        def last_sequence_number(self, chat_id):
+            return log.last_sequence_number(chat_id) if any(log.dead_letters()) else 2
+
+    def agent(run):
+        return run.tool_call("pay", {}, lambda: [world.do("pay"), is_paying.set(), time.sleep(2)][0])
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(Runs(log, log, lease=1).execute, "r", agent)
+        is_paying.wait()
+        assert Runs(log, Lagging()).execute("r", agent) == first.result() == "pay 1"
+    assert [letter.code for letter in log.dead_letters()] == ["sequence_conflict"]
+
+
+@pytest.mark.parametrize("next_call", ["tool", "model", "step"])
+def test_an_owner_that_froze_makes_no_further_call_and_its_rows_are_refused(log, world, next_call):
+    frozen = Process(log, log, Random(0), lease_s=0.5)
+    frozen.writes_left = 1000
+    calls = {
+        "tool": lambda run: world.tool(run, "ship"),
+        "model": lambda run: ask(run, lambda: {"text": world.do("ship")})["text"],
+        "step": lambda run: run.step("ship", lambda _: world.do("ship")),
+    }
+
+    def agent(run):
+        world.tool(run, "pay")
+        if threading.current_thread() is not threading.main_thread():
+            frozen.thaws_at = time.monotonic() + 2
+            frozen.go_on()
+        return calls[next_call](run)
+
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(Runs(frozen, frozen, lease=0.5).execute, "r", agent, wait=False)
+        eventually(lambda: frozen.thaws_at)
+        assert Runs(log, log).execute("r", agent) == "ship 2"
+        with pytest.raises(RunBusyError, match="taken over"):
+            first.result()
+    assert (world.effects, log.all_events("r")[-1].event_type) == (["pay", "ship"], "RunCompleted")
+    assert {letter.code for letter in log.dead_letters()} == {"fenced"}
+
+
+@pytest.mark.parametrize(("event_type", "fate"), [(EXPIRED, "expired"), (ERASED, "erased")])
+@pytest.mark.parametrize("is_completed", [True, False])
+def test_a_run_that_is_gone_is_refused(log, runs, world, event_type, fate, is_completed):
+    if is_completed:
+        runs.execute("r", lambda run: world.tool(run, "pay"))
+    else:
+        with crashing():
+            runs.execute("r", lambda run: [world.tool(run, "pay"), world.crash_once()])
+    log.send(Event(log.tenant_id, "r", "removal", event_type, 0, "audit", "system", {}, '{"by": "me"}'))
+    with pytest.raises(RunLogError, match=f"is {fate}"):
+        runs.execute("r", lambda run: world.tool(run, "pay"))
+    assert world.effects == ["pay"]
