@@ -1,6 +1,6 @@
 """The handle through which an agent's code makes its calls and steps, and waits."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import timedelta
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -74,7 +74,7 @@ class _Handle:
 
     def _model_call(
         self,
-        call: Callable[[], Awaitable[T] | T],
+        call: Callable[[], Any],
         *,
         provider: str,
         model: str,
@@ -82,7 +82,7 @@ class _Handle:
         system: Any = None,
         tools: Sequence[Any] = (),
         on_chunk: Callable[[Any], Any] | None = None,
-    ) -> Logic[T]:
+    ) -> Logic[Any]:
         """Make the call, unless it has ended before, and return its response in the type that `call` gave it.
 
         `call` returns a response or a stream of the `openai`, `anthropic` or `google-genai` package, or a dict with

@@ -80,7 +80,7 @@ export function state(id) {
 export function step(id, query, path) {
   const attempt = (each) => [each.attempt, badge(each.status), each.startedAt && time(each.startedAt), each.error && clipped("div.error", each.error.message ?? each.error)];
   const section = (title, items) => items.length > 0 && [h("h3", null, title), items];
-  const modelCall = (call) => details(h("code", null, String(call.model?.modelId ?? call.request?.model ?? "model")), () => fields({ Request: call.request, Response: call.response }));
+  const modelCall = (call) => details(h("code", null, String(call.model?.modelId ?? call.request?.model ?? "model")), () => fields({ Request: call.request, Response: call.response, Error: call.error }));
   const toolCall = (call) => details([h("code", null, call.toolName), badge(call.status)], () => fields({ Arguments: call.args, Result: call.result, Error: call.error }));
   const render = (found) => [
     h("h2", null, `Step ${found.stepPath} `, badge(found.status)),
