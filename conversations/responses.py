@@ -1,6 +1,6 @@
 """This module finds the format of a model's response or stream, and reads it into a `ModelResponse`."""
 
-from turnlog.conversations.fields import find
+from turnlog.conversations.fields import find, text_at
 from turnlog.conversations.providers import openai_chat
 from turnlog.conversations.providers.anthropic import AnthropicReader
 from turnlog.conversations.providers.gemini import GeminiReader
@@ -24,7 +24,9 @@ def read_response(data: object) -> ModelResponse | None:
     if reader is None or not isinstance(data, dict):
         return None
     reader.add(data)
-    return model_response("".join(reader.pieces), reader.tool_calls(), reader.usage())
+    # A caller may have put its own `text` beside the provider's fields.
+    text = text_at(data, "text") or "".join(reader.pieces)
+    return model_response(text, reader.tool_calls(), reader.usage())
 
 
 def read_unknown_response(data: object) -> ModelResponse:
@@ -57,6 +59,9 @@ class StreamFold:
         return model_response(text, self._reader.tool_calls(), self._reader.usage())
 
     def _read(self, chunk: object) -> str:
+        if text_at(chunk, "type") == "chunk":
+            # OpenAI's chat helper wraps each chunk in an event.
+            chunk = find(chunk, "chunk")
         if self._reader is None:
             self._reader = _reader_for(chunk)
         if self._reader is None or not isinstance(chunk, dict):

@@ -29,9 +29,12 @@ class ChatReader(Reader):
 
     @staticmethod
     def recognizes(data: Json) -> bool:
-        """Tell whether the value has a list of choices, each of which is an object."""
-        choices = data.get("choices")
-        return isinstance(choices, list) and all(isinstance(choice, dict) for choice in choices)
+        """Tell whether the value has choices and another sign of a completion, since a quiz has choices too."""
+        if not isinstance(data.get("choices"), list):
+            return False
+        if "completion" in text_at(data, "object") or find(data, "usage.prompt_tokens") is not None:
+            return True
+        return any(find(each, "message", "delta", "finish_reason") is not None for each in objects_at(data, "choices"))
 
     def add(self, data: Json) -> None:
         """Take the usage and the first choice."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from turnlog.conversations import StreamFold, read_response, read_unknown_response
 from turnlog.replay.effects import Call, Logic
 from turnlog.replay.errors import RunLogError
+from turnlog.replay.record.values import as_recorded
 from turnlog.replay.responses.classes import is_model
 from turnlog.replay.responses.record import Original, StreamRecord, shorten
 from turnlog.replay.responses.sdks import SdkClass, sdk_class
@@ -76,7 +77,8 @@ class _Recording:
 
 
 def _capture_whole(returned: Any, origin: SdkClass | None) -> Captured:
-    data = _as_json(returned)
+    # A dict comes back as JSON would give it, whether or not it is in a provider's format.
+    data = as_recorded(returned) if isinstance(returned, dict) else _as_json(returned)
     response = read_response(data)
     if response is None and origin is not None and is_model(type(returned)):
         response = read_unknown_response(data)

@@ -17,9 +17,22 @@ def is_model(cls: type) -> bool:
     return pydantic is not None and issubclass(cls, pydantic.BaseModel) and hasattr(cls, "model_construct")
 
 
+def is_named_tuple(cls: type) -> bool:
+    """Tell whether a class is a named tuple."""
+    return issubclass(cls, tuple) and hasattr(cls, "_fields")
+
+
+def is_url(cls: type) -> bool:
+    """Tell whether a class is one of pydantic's URLs, without importing pydantic."""
+    networks = sys.modules.get("pydantic.networks")
+    return networks is not None and cls.__module__ == networks.__name__ and issubclass(cls, networks.AnyUrl)
+
+
 def is_restorable(cls: type) -> bool:
-    """Tell whether a class is a pydantic model, a dataclass or an enum."""
-    return is_model(cls) or dataclasses.is_dataclass(cls) or issubclass(cls, enum.Enum)
+    """Tell whether a class is a pydantic model or URL, a dataclass, a named tuple or an enum."""
+    if is_model(cls) or is_url(cls):
+        return True
+    return dataclasses.is_dataclass(cls) or is_named_tuple(cls) or issubclass(cls, enum.Enum)
 
 
 def name_of(cls: type) -> str:
@@ -40,8 +53,8 @@ def name_of(cls: type) -> str:
 def find_class(name: str) -> Any:
     """Return the class that `name_of` gave a name for, or raise `RunLogError`.
 
-    It imports only modules inside the known SDKs, and takes only their models and enums. Any other class must be a
-    pydantic model, a dataclass or an enum that the process has already defined.
+    It imports only modules inside the known SDKs, and takes only their models and enums. Any other class must be one
+    that `is_restorable` accepts, and that the process has already defined.
     """
     module, _, qualified_name = name.partition(":")
     if sdk_of_module(module) is None:

@@ -10,19 +10,22 @@ refuse, and a user's validator may change a value each time that it runs.
 """
 
 import base64
+import collections
+import copy
 import dataclasses
 import datetime
 import decimal
 import enum
 import ipaddress
 import math
+import pathlib
 import types
 import typing
 import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from turnlog.replay.responses.classes import find_class, is_model, name_of
+from turnlog.replay.responses.classes import find_class, is_model, is_named_tuple, is_restorable, is_url, name_of
 from turnlog.replay.responses.sdks import sdk_class
 
 _TAG = "$"
@@ -47,21 +50,25 @@ _SCALARS = {
     "duration": _Scalar(datetime.timedelta, datetime.timedelta.total_seconds, lambda s: datetime.timedelta(seconds=s)),
     "decimal": _Scalar(decimal.Decimal, str, decimal.Decimal),
     "uuid": _Scalar(uuid.UUID, str, uuid.UUID),
+    "path": _Scalar(pathlib.Path, str, pathlib.Path),
     "ipv4": _Scalar(ipaddress.IPv4Address, str, ipaddress.IPv4Address),
     "ipv6": _Scalar(ipaddress.IPv6Address, str, ipaddress.IPv6Address),
 }
-_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
+_COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset, "deque": collections.deque}
 # An output format such as `list[Order]` may be built from these.
 _TYPES: dict[str, Any] = {
     "str": str,
     "int": int,
-    "float": float,
     "bool": bool,
     "none": types.NoneType,
     "list": list,
     "dict": dict,
     "union": typing.Union,
     "literal": typing.Literal,
+    "any": typing.Any,
+    "ellipsis": Ellipsis,
+    **_COLLECTIONS,
+    **{name: scalar.cls for name, scalar in _SCALARS.items()},
 }
 
 
@@ -90,6 +97,10 @@ class Encoder:
         if dataclasses.is_dataclass(cls):
             fields = {field.name: self.encode(getattr(value, field.name, None)) for field in dataclasses.fields(cls)}
             return {_TAG: self._position(cls)} | fields
+        if is_named_tuple(cls):
+            return {_TAG: self._position(cls), "value": self.encode(list(value))}
+        if is_url(cls):
+            return {_TAG: self._position(cls), "value": str(value)}
         for tag, collection in _COLLECTIONS.items():
             if isinstance(value, collection):
                 return {_TAG: tag, "value": [self.encode(item) for item in value]}
@@ -110,12 +121,20 @@ class Encoder:
         return {_TAG: "dict", "value": [[self.encode(key), self.encode(item)] for key, item in value.items()]}
 
     def _type(self, value: Any) -> dict[str, Any]:
+        """Write a type. One that could not be found again, such as a TypedDict, becomes `Any`, which parses as JSON."""
         origin = typing.get_origin(value) or value
+        arguments = typing.get_args(value)
+        if origin is typing.Annotated:
+            return self._type(value.__origin__)
         if origin is types.UnionType:
             origin = typing.Union
-        built_in = next((name for name, each in _TYPES.items() if each is origin), None)
-        arguments = [self.encode(each) for each in typing.get_args(value)]
-        return {_TAG: "type", "value": built_in or self._position(origin), "arguments": arguments}
+        reference: str | int | None = next((name for name, each in _TYPES.items() if each is origin), None)
+        if reference is None:
+            if not isinstance(origin, type) or not is_restorable(origin):
+                return self._type(typing.Any)
+            reference = self._position(origin)
+        write = self.encode if origin is typing.Literal else self._type
+        return {_TAG: "type", "value": reference, "arguments": [write(each) for each in arguments]}
 
     def _model(self, model: Any) -> dict[str, Any]:
         fields = _recorded_fields(model)
@@ -168,8 +187,10 @@ class Decoder:
 
     def _instance(self, cls: Any, node: dict[str, Any]) -> Any:
         members = self._members(node)
-        if issubclass(cls, enum.Enum):
+        if issubclass(cls, enum.Enum) or is_url(cls):
             return cls(members["value"])
+        if is_named_tuple(cls):
+            return tuple.__new__(cls, members["value"])
         if is_model(cls):
             return self._model(cls, members, node)
         instance = object.__new__(cls)
@@ -193,9 +214,11 @@ class Decoder:
             "__pydantic_private__": None,
         }
         model.__setstate__(state)
-        # This sets up the private attributes. What it does to the fields was done before they were recorded.
-        model.model_post_init(None)
-        vars(model).update(fields)
+        if cls.__pydantic_post_init__:
+            # This sets up the private attributes. What it does to the fields is in the record, so it gets copies.
+            vars(model).update(copy.deepcopy(fields))
+            model.model_post_init(None)
+            vars(model).update(fields)
 
         attributes = self.decode(node.get(_ATTRIBUTES, {}))
         for name in _kept_attributes(model):

@@ -25,8 +25,8 @@ class OpenAI(Sdk):
     """This describes the `openai` package."""
 
     package = "openai"
-    # A response repeats the request's tools, and an MCP tool has these.
-    hidden_fields = ("headers", "authorization")
+    # A response repeats the request's tools, and an MCP tool or a container has these.
+    hidden_fields = ("headers", "authorization", "domain_secrets")
     kept_attributes = ("_request_id",)
     request_id_header = "x-request-id"
     streams = ("Stream", "AsyncStream")

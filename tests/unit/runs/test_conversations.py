@@ -220,6 +220,8 @@ def test_gemini_arguments_may_be_streamed_by_path():
         "text",
         {"text": "a", "choices": ["yes", "no"]},
         {"text": "a", "choices": [], "usage": {"inputTokens": 1, "outputTokens": 1}},
+        {"question": "Which?", "choices": [{"text": "This"}, {"text": "That"}]},
+        {"question": "Why?", "choices": []},
         {"text": "a", "candidates": [{"name": "Ada"}]},
     ],
 )

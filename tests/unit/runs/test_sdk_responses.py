@@ -1,14 +1,16 @@
 import asyncio
+import collections
 import dataclasses
 import datetime
 import decimal
 import enum
 import inspect
 import json
+import pathlib
 import subprocess
 import sys
 import uuid
-from typing import Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import anthropic
 import httpx2
@@ -16,6 +18,7 @@ import openai
 import pydantic
 import pytest
 from google.genai import types as gemini_types
+from typing_extensions import TypedDict
 
 from support.model_server import API_KEY, COOKIE, SIGNATURE, ModelServer, Reply, ToolCall
 from turnlog.replay.effects import drive, drive_async
@@ -295,6 +298,65 @@ def test_a_parsed_value_is_not_validated_or_defaulted_again(server):
     assert copy.model_fields_set == {"cents"}
 
 
+def test_a_parsed_value_keeps_the_types_of_its_fields(server):
+    class Size(NamedTuple):
+        width: int
+
+    class Page(pydantic.BaseModel):
+        url: pydantic.HttpUrl
+        file: pathlib.Path
+        size: Size
+        trail: collections.deque[int]
+
+    server.queue(Reply('{"url": "https://example.com/a", "file": "a/b", "size": [3], "trail": [1]}'))
+    real = server.openai().responses.parse(**RESPONSES, text_format=Page)
+    copy = again(real).output_parsed
+    assert copy == real.output_parsed
+    assert copy.size.width == 3
+
+
+def test_what_a_model_does_after_its_validation_is_not_done_twice(server):
+    class Plan(pydantic.BaseModel):
+        steps: list[str]
+        _first: str
+
+        def model_post_init(self, context):
+            self._first = self.steps[0]
+            self.steps.append("report")
+
+    server.queue(Reply('{"steps": ["pay"]}'))
+    copy = again(server.openai().responses.parse(**RESPONSES, text_format=Plan)).output_parsed
+    assert copy.steps == ["pay", "report"]
+    assert copy._first == "pay"
+
+
+class Line(TypedDict):
+    number: int
+
+
+@pytest.mark.parametrize(
+    ("output_format", "text", "parsed"),
+    [
+        (Line, '{"number": 7}', {"number": 7}),
+        (dict[str, Any], '{"a": [1]}', {"a": [1]}),
+        (tuple[datetime.date, ...], '["2027-01-05"]', (ORDER.due,)),
+        (Annotated[list[Order], pydantic.Field(min_length=1)], f"[{ORDER_JSON}]", [ORDER]),
+    ],
+)
+def test_anthropics_helper_comes_back_whatever_its_output_format(server, output_format, text, parsed):
+    server.queue(Reply(text))
+    with again(server.anthropic().messages.stream(**CLAUDE, output_format=output_format)) as stream:
+        assert stream.get_final_message().parsed_output == parsed
+
+
+def test_the_events_of_openais_chat_helper_are_read(server):
+    def events():
+        with HELPERS["openai chat"](server.openai()) as stream:
+            yield from stream
+
+    assert record(events()).response == full_response("openai chat")
+
+
 def test_classes_of_one_name_are_told_apart_by_their_fields(server):
     first = pydantic.create_model("Answer", number=int)
     second = pydantic.create_model("Answer", status=str)
@@ -343,6 +405,14 @@ def test_an_mcp_servers_key_is_not_recorded(server):
         assert stream.get_final_response().output_text == "Hello there."
 
 
+def test_a_containers_secrets_are_not_recorded(server):
+    secret = {"domain": "example.com", "name": "KEY", "value": API_KEY}
+    policy = {"type": "allowlist", "allowed_domains": ["example.com"], "domain_secrets": [secret]}
+    tool = {"type": "shell", "environment": {"type": "container_auto", "network_policy": policy}}
+    [copy] = again(server.openai().responses.create(**RESPONSES, tools=[tool])).tools
+    assert copy.environment.network_policy.allowed_domains == ["example.com"]
+
+
 def test_a_compatible_servers_missing_and_extra_fields_come_back(server):
     choice = {"message": {"content": "Hi", "reasoning_content": "Hmm."}, "finish_reason": "eos"}
     server.queue(Reply(raw={"choices": [choice], "created": "today", "score": float("-inf")}))
@@ -374,6 +444,14 @@ def test_look_alikes_are_read():
     for value, copy in [(Completion(**data), Completion(**data)), (Plain(), data), (data, data)]:
         assert record(value).response == expected
         assert again(value) == copy
+
+
+def test_a_dict_in_a_providers_format_keeps_its_own_text_and_comes_back_as_json(server):
+    message = server.anthropic().messages.create(**CLAUDE)
+    value = {"text": "Mine", "content": message.content, "stop_reason": "end_turn", "days": (ORDER.due,)}
+    blocks = [block.model_dump() for block in message.content]
+    assert record(value).response == {"text": "Mine", "toolCalls": TOOL_CALLS}
+    assert again(value) == value | {"content": blocks, "days": ["2027-01-05"]}
 
 
 @pytest.mark.parametrize("value", [{"text": "Hi", "usage": {"inputTokens": 1}}, "Hi", ["Hi"], None, ORDER, Parcel(7)])
