@@ -36,9 +36,12 @@ class Outside:
         self._tries = Counter()
         self._serial = count(1)
 
-    def effect(self, site, args):
+    def begin(self, site):
+        """A call counts as made when it begins. One that is under way when its owner freezes cannot be stopped."""
         if site in self.finished_sites():
             self.problems.append(f"{site} was made again after it had finished")
+
+    def effect(self, site, args):
         self.calls[site].append((args, idempotency_key()))
         return [site, next(self._serial)]
 
@@ -128,7 +131,13 @@ class Agent:
 
     def act(self, run, site, seen=None, name=None):
         args = {"name": name or site, "seen": None if "retried" in site else seen}
-        return run.tool_call("act", args, lambda: self.call(lambda: self.outside.effect(site, args)))
+
+        def tool():
+            self.process.reach_out()
+            self.outside.begin(site)
+            return self.call(lambda: self.outside.effect(site, args))
+
+        return run.tool_call("act", args, tool)
 
     def ask(self, run, site, failures=0):
         return ask(run, lambda: self.call(lambda: self.outside.answer(site, failures)), "the same prompt everywhere")
