@@ -87,8 +87,8 @@ class Worker:
             has_moved_on = True
         except RunFailedError as error:
             log.warning("the run %r has failed with %s", run_id, error.cause_code)
-        except Exception as error:
-            log.error("the run %r cannot go on, and will be tried again: %s", run_id, error)
+        except BaseException as error:  # an agent may let a cancellation or SystemExit escape
+            log.error("the run %r cannot go on, and will be tried again: %s: %s", run_id, type(error).__name__, error)
             has_moved_on = False
         tried.sequence_number = due.sequence_number
         doubled_s = min(max(2 * tried.delay_s, _FIRST_DELAY_S), _MAX_DELAY_S)

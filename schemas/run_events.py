@@ -55,6 +55,8 @@ class Error(TypedDict, total=False):
     """The exception's class and its bases, each as `module:name`, from which a resume raises it again."""
     attributes: dict[str, Any]
     """Those of the exception's attributes that handlers read, such as `status_code`."""
+    wraps: list[Any]
+    """The errors inside it: that of a failed inner step or call, or the members of an exception group."""
     causedBy: list[str]
     """The `operationId`s of the failed calls and steps that led to it."""
 

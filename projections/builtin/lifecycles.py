@@ -81,9 +81,9 @@ def _lifecycle(
 def _apply_to_interrupt(state: State, row: Row) -> None:
     request = state["request"]
     if row.event_type == INTERRUPT_REQUESTED:
-        if request is None and is_approval(row.payload):
+        if is_approval(row.payload) and not is_approval(request or {}):
             # Nobody can approve what has not been asked yet.
-            state.update(status=PENDING, decision=None, resolution=None, resolvedBy=None, endedAt=None)
+            state.update(status=PENDING, decision=None, resolution=None, resolvedBy=None, startedAt=None, endedAt=None)
         _start(state, row, request=row.payload, toolCallId=row.tool_call_id)
     elif request is None or not is_approval(request) or ends_approval(row, request.get("timeoutAt")):
         decision = text(row.payload.get("decision")) if row.event_type == INTERRUPT_RESOLVED else "timeout"

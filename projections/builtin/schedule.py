@@ -61,7 +61,8 @@ def _reduce(state: State, row: Row) -> State:
     elif row.event_type == RUN_SUSPENDED:
         _note_suspension(state, row)
     elif row.event_type == RUN_RELEASED:
-        state.update(status=READY, dueAt=row.created_at)
+        # A sub-run is let go of together with its root, or else because its parent has no more use for it.
+        state.update(status=READY, dueAt=None if state["rootRunId"] else row.created_at)
     else:
         state.update(status=ENDED, dueAt=None)
     return state

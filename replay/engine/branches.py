@@ -11,10 +11,15 @@ import re
 import sys
 import threading
 from collections.abc import Iterator
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from hashlib import sha256
 from itertools import islice
+from pathlib import PurePath
 from types import FrameType
 from typing import Any
+from uuid import UUID
 
 Branch = threading.Thread | asyncio.Task[Any]
 
@@ -24,7 +29,7 @@ _MAX_MEMBERS = 8
 _MAX_MARKS = 40
 _MAX_TEXT_CHARS = 1000
 _MARK_DIGITS = 5
-_PLAIN = (str, int, float, bytes)
+_PLAIN = (str, int, float, bytes, UUID, Decimal, PurePath, date, Enum)
 # Even a short hash could confirm a guess.
 _SECRET = re.compile("password|secret|token|api_?key", re.IGNORECASE)
 
@@ -76,8 +81,10 @@ def _plain_fact(name: str, value: object) -> Iterator[str]:
 
 
 def _members_of(value: object) -> Iterator[tuple[object, object]]:
-    if isinstance(value, tuple):
-        return enumerate(value)
-    members = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-    # A copy is made in one step, while another thread may change the original.
-    return iter(members.copy().items() if isinstance(members, dict) else ())
+    """Each copy is made in one step, since another thread may change the original."""
+    if isinstance(value, tuple | list):
+        return enumerate(value[:_MAX_MEMBERS])
+    members = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+    if isinstance(members, dict):
+        return iter(members.copy().items())
+    return ((name, getattr(value, name, None)) for name in getattr(type(value), "__slots__", ()))

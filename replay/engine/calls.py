@@ -38,11 +38,6 @@ def idempotency_key() -> str:
     return str(uuid.UUID(bytes=sha256(effect.encode()).digest()[:16], version=4))
 
 
-def called(function: Callable[[], Any]) -> Logic[Any]:
-    """Return what the user's function returns."""
-    return (yield Call(function))
-
-
 def milliseconds_since(start: float) -> float:
     """Return the time since a reading of `time.perf_counter`."""
     return round(1000 * (time.perf_counter() - start), 3)

@@ -20,32 +20,30 @@ from turnlog.replay.record.lease import Lease
 from turnlog.replay.record.operations import Moment, Operation, Payload, Section
 
 _TICK_S = 0.05
-_DRAIN_POLL_S = 0.005
+_DRAIN_POLL_S = 0.02
+_DRAIN_STEPS_S = 30
 # Results that came far apart get a little time between them on a replay too, within this budget for the whole run.
 _MAX_SPACING_S = 0.1
 _SPACING_BUDGET_S = 2.0
 
 
 class Execution:
-    """One process's turn at a run. `lock` guards all of its state, and is never held while anything is waited for."""
+    """One process's turn at a run. `lock` guards all of its state. It is held to queue an event, never to wait."""
 
     def __init__(
         self,
         journal: Journal,
         terms: Terms,
         standing: Standing,
-        history: History,
         check_parent: Callable[[], object] | None,
     ) -> None:
         """`check_parent` raises Halt once the run that this one is a sub-run of has stopped."""
         self.journal = journal
         self.terms = terms
         self.input = terms.input if standing.input is None else standing.input
-        self.history = history
         self.answers = Answers(journal.log, journal.run_id)
         self.lock = threading.RLock()
-        self.turnstile = Turnstile(journal.run_id, history)
-        self.matcher = Matcher(journal.run_id, history, self.turnstile.note_match)
+        self.replay(History())
         self.requests: dict[Request, None] = {}
         """Those that are open, in the order in which they came."""
         self.active_at = time.monotonic()
@@ -64,6 +62,13 @@ class Execution:
         lease_end = datetime.fromisoformat(standing.schedule["dueAt"]).timestamp()
         self.lease = Lease(journal, standing.schedule["epoch"], terms.lease_s, lease_end, self.lock, self.halt)
         threading.Thread(target=self._keep_time, name="turnlog-run-clock", daemon=True).start()
+
+    def replay(self, history: History) -> None:
+        """Take the history that the agent is to repeat. Heartbeats are sent while it is being read."""
+        with self.lock:
+            self.history = history
+            self.turnstile = Turnstile(self.journal.run_id, history)
+            self.matcher = Matcher(self.journal.run_id, history, self.turnstile.note_match)
 
     def write(self, event_type: str, payload: object, **fields: Any) -> None:
         """Queue an event that a resume does not read."""
@@ -137,17 +142,23 @@ class Execution:
         """Note that the section's code has ended, and end the waits of the branches that it has left behind."""
         with self.lock:
             section.is_closed = True
-            for signal, waiting in list(self._waiting.items()):
-                if section in waiting.lineage():
-                    fire(signal)
-            self.turnstile.note_closing()
+            if section.has_had_requests:
+                for signal, waiting in list(self._waiting.items()):
+                    if section in waiting.lineage():
+                        fire(signal)
+            self.turnstile.note_closing(section)
 
     def drain(self, section: Section) -> Logic[None]:
-        """Wait for the calls that a closed section has left under way, so that a retry finds their results."""
+        """Wait for the calls that a closed section has left under way, so that a retry finds their results.
+
+        A step gets only a limited time, since its code may be waiting for the very branch that has failed.
+        """
+        steps_end_at = time.monotonic() + _DRAIN_STEPS_S
         while True:
             with self.lock:
-                if not any(section in request.section.lineage() for request in self.requests):
-                    return
+                left = [request.kind for request in self.requests if section in request.section.lineage()]
+            if not left or (time.monotonic() > steps_end_at and {"step", "session"}.issuperset(left)):
+                return
             yield pause(_DRAIN_POLL_S)
 
     def busy_requests(self) -> list[Request]:
@@ -198,4 +209,5 @@ class Execution:
         self.matcher.tick(_TICK_S)
         if not self.turnstile.has_caught_up:
             calls = [request for request in self.busy_requests() if request.kind in ("tool", "model")]
-            self.turnstile.tick(_TICK_S, any(request.is_being_made for request in calls))
+            waiting = [request for request in self.requests if request.wait]
+            self.turnstile.tick(_TICK_S, any(request.is_being_made for request in calls), waiting)

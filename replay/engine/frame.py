@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 from turnlog.replay.effects import GiveWay, Logic
 from turnlog.replay.engine.branches import Branch, current_branch, marks_of_this_branch
 from turnlog.replay.engine.execution import Execution
-from turnlog.replay.engine.matching import Request
+from turnlog.replay.engine.matching import Request, strayed
 from turnlog.replay.errors import Halt, RecordedError, RunLogError
 from turnlog.replay.record.failures import blame, describe, revive
-from turnlog.replay.record.operations import ROW_TYPES, Kind, Operation, Payload, Section, key_of, slot_name_of
+from turnlog.replay.record.operations import ROW_TYPES, Kind, Operation, Payload, Section, key_of
 from turnlog.schemas.ids import new_id
 from turnlog.schemas.run_events import CALL_REUSED, Error
 
@@ -25,6 +25,8 @@ T = TypeVar("T")
 # An operation that the agent once cancelled is held back for as long as then, and this much more.
 _CANCEL_PATIENCE_S = 5.0
 _MAX_EARLIER_WORK_S = 300
+_SLOT_LOOKS = 20
+_SLOT_LOOK_EVERY_S = 0.05
 _NOTABLE_IDLE_S = 0.1
 _REUSE_OMITS = ("manifest", "manifestHash", "task")
 
@@ -62,6 +64,7 @@ class Frame:
     def inside(self, request: Request, step_path: str | None = None, tally: Tally | None = None) -> "Frame":
         """Return the frame for the code of a request that has been started."""
         assert request.operation and request.operation.inner
+        request.operation.inner.is_closed = False
         return Frame(self.execution, request.operation.inner, step_path or self.step_path, tally or self.tally)
 
     def place(self) -> Payload:
@@ -74,17 +77,28 @@ class Frame:
         self._own_branch = current_branch()
         outer = running_frame.set(self)
         try:
-            result = yield from code
-        except Exception as error:
-            if self.section.was_halted or self.execution.halted_by:
-                raise Halt from error
-            raise
+            try:
+                result = yield from code
+            except RunLogError:
+                raise
+            except Exception as error:
+                if self.section.was_halted or self.execution.halted_by:
+                    raise Halt from error
+                self._refuse_early_end(f"the exception {error!r:.200}")
+                raise
+            if self.section.was_halted:
+                raise Halt
+            self._refuse_early_end("its end")
+            return result
         finally:
             running_frame.reset(outer)
             self.execution.close_section(self.section)
-        if self.section.was_halted:
-            raise Halt
-        return result
+
+    def _refuse_early_end(self, ending: str) -> None:
+        with self.execution.lock:
+            skipped = self.execution.matcher.next_in_sequence(self.section)
+        if skipped:
+            raise strayed(self.execution.journal.run_id, skipped, ending)
 
     def guarded(self, logic: Logic[T]) -> Logic[T]:
         """Run a method of the handle. Whatever keeps the run from being recorded stops the whole execution."""
@@ -112,12 +126,12 @@ class Frame:
         with self.execution.lock:
             own_served_at = self._served_at.get(self._own_branch or branch, self._entered_at)
             idle_s = time.monotonic() - self._served_at.get(branch, own_served_at)
-            around = self._own_request.operation if self._own_request else None
+            around = self._own_request
         if idle_s > _NOTABLE_IDLE_S:
             fields["idleMs"] = round(1000 * idle_s)
         # A task knows which step it is in, but a thread that was given an outer handle does not.
-        if around and isinstance(branch, threading.Thread):
-            fields["during"] = around.id
+        if around and around.is_being_made and around.operation and isinstance(branch, threading.Thread):
+            fields["during"] = around.operation.id
         return Request(kind, self.section, fields)
 
     def perform(self, request: Request, make: Callable[[], Logic[None]]) -> Logic[Payload]:
@@ -132,7 +146,7 @@ class Frame:
                     yield from self.execution.wait_until_stored(self.section)
             return (yield from self._deliver(request))
         except asyncio.CancelledError as error:
-            self._record_cancellation(request, error, opened_at)
+            self._note_cancellation(request, error, opened_at)
             raise
         finally:
             self._leave(request)
@@ -170,13 +184,14 @@ class Frame:
     def earlier_try(self, request: Request) -> Operation | None:
         """Return the request's own operation, or else the one that an earlier attempt started for the same effect."""
         with self.execution.lock:
-            return request.operation or self.execution.history.latest.get(self._slot_of(request))
+            return request.operation or self.execution.history.slots.latest.get(self._slot_of(request))
 
     def _match(self, request: Request) -> Logic[None]:
         execution = self.execution
         with execution.lock:
             execution.check(self.section)
             execution.requests[request] = None
+            self.section.has_had_requests = True
             execution.active_at = time.monotonic()
             if "branch" not in request.fields:
                 self._own_request = request
@@ -194,13 +209,24 @@ class Frame:
             with self.execution.lock:
                 admitted = self.execution.turnstile.admit(request)
             yield from self.execution.wait(self.section, admitted)
+        yield from self._await_own_slot(request)
         yield from self.execution.make_sure_of_lease(self.section)
         request.is_being_made = True
+
+    def _await_own_slot(self, request: Request) -> Logic[None]:
+        """If another branch has tried this very call before, give that branch a moment to come and repeat it first."""
+        if request.operation or request.kind in ("model", "step") or "branch" not in request.fields:
+            return
+        for _ in range(_SLOT_LOOKS):
+            earlier = self.earlier_try(request)
+            if earlier is None or earlier.started.get("branch") == request.fields["branch"]:
+                return
+            yield from self.execution.pause(self.section, _SLOT_LOOK_EVERY_S)
 
     def _reuse(self, request: Request) -> bool:
         """Give the request the result that an earlier attempt has for the same effect, if there is one."""
         with self.execution.lock:
-            earlier = self.execution.history.finished.get(self._slot_of(request))
+            earlier = self.execution.history.slots.finished.get(self._slot_of(request))
             if earlier is None or earlier.must_run_again or request.fields.get("repeatable"):
                 return False
             if earlier.key != key_of(request.kind, request.fields):
@@ -213,7 +239,7 @@ class Frame:
     def _slot_of(self, request: Request) -> str:
         if request.operation:
             return request.operation.slot
-        return self.section.next_slot(slot_name_of(request.kind, request.fields))
+        return self.execution.history.slots.next_for(self.section, request.kind, request.fields)
 
     def _record_start(self, request: Request, event_type: str, fields: Payload) -> Operation:
         earlier = request.operation
@@ -244,14 +270,20 @@ class Frame:
             execution.check(self.section)
         return operation.outcome
 
-    def _record_cancellation(self, request: Request, error: asyncio.CancelledError, opened_at: float) -> None:
+    def _note_cancellation(self, request: Request, error: asyncio.CancelledError, opened_at: float) -> None:
         """Record what the agent itself has cancelled, so that a resume holds it back until it is cancelled again."""
-        if request.is_being_made and request.operation and self.section.is_live and not self.execution.halted_by:
+        operation = request.operation
+        if operation is None or self.execution.halted_by or not self.section.is_live:
+            return
+        if request.is_being_made:
             # The time-out that cancelled it may have begun with earlier calls, which a resume passes at once.
             earlier_work_s = min(opened_at - self._entered_at, _MAX_EARLIER_WORK_S)
             waited_ms = round(1000 * (time.monotonic() - opened_at + earlier_work_s))
             description = {"message": "the agent has cancelled it", "causeCode": type(error).__name__}
             self.end(request, {"error": description, "cancelled": True, "waitedMs": waited_ms}, severity="warning")
+        elif operation.cancelled_after_s is None and operation.kind != "step":
+            with self.execution.lock:
+                self.execution.matcher.give_back(operation)
 
     def _leave(self, request: Request) -> None:
         execution = self.execution
@@ -263,9 +295,11 @@ class Frame:
                 self._own_request = None
             if not request.matched.done():
                 request.matched.set_result(None)
-            if request.operation and request.operation.inner:
-                request.operation.inner.is_closed = True
             execution.turnstile.leave(request)
+            # Nothing more is expected of recorded code that has not been run.
+            inner = request.operation.inner if request.operation else None
+            if inner and inner.operations and not inner.is_closed:
+                execution.close_section(inner)
 
 
 def exception_of(request: Request, description: Error, wrapper: RecordedError | None = None) -> Exception:

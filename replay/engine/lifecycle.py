@@ -9,7 +9,7 @@ from turnlog.replay.effects import Apart, Logic
 from turnlog.replay.engine.calls import make_call, tool_request, tool_result
 from turnlog.replay.engine.execution import Execution
 from turnlog.replay.engine.frame import Frame, Tally
-from turnlog.replay.engine.matching import Request, Wait, strayed
+from turnlog.replay.engine.matching import Request, Wait
 from turnlog.replay.engine.steps import Body, output_of
 from turnlog.replay.engine.suspension import wait_or_suspend, waiting
 from turnlog.replay.engine.waits import withdraw_approvals
@@ -37,15 +37,9 @@ def execute(
         standing = yield from claim(journal, terms)
         if standing.status == "completed":
             return standing.ending.get("output")
-        history = yield from journal.reading(journal.read_history)
-        is_retry = standing.status == "failed" or (terms.retry and _has_unrecorded_result(history))
-        if is_retry:
-            history.add("RunRetried", {}, Moment())
-        execution = Execution(journal, terms, standing, history, check_parent)
+        execution = Execution(journal, terms, standing, check_parent)
         try:
-            if is_retry:
-                execution.write("RunRetried", {})
-            return (yield from _execute_as_owner(execution, agent))
+            return (yield from _execute_as_owner(execution, standing, agent))
         except LeaseLostError:
             if not terms.wait:
                 raise
@@ -53,20 +47,29 @@ def execute(
             execution.close()
 
 
+def _load_history(execution: Execution, standing: Standing) -> Logic[Frame]:
+    """Return the frame in which the agent is to run."""
+    history = yield from execution.journal.reading(execution.journal.read_history)
+    if standing.status == "failed" or (execution.terms.retry and _has_unrecorded_result(history)):
+        execution.write("RunRetried", {})
+        history.add("RunRetried", {}, Moment())
+    execution.replay(history)
+    return Frame(execution, history.root, None, Tally())
+
+
 def _has_unrecorded_result(history: History) -> bool:
     return any(each.outcome and each.outcome.get("unrecorded") for each in history.operations.values())
 
 
-def _execute_as_owner(execution: Execution, agent: Body) -> Logic[Any]:
-    root = Frame(execution, execution.history.root, None, Tally())
+def _execute_as_owner(execution: Execution, standing: Standing, agent: Body) -> Logic[Any]:
+    root = None
     try:
+        root = yield from _load_history(execution, standing)
         output = yield Apart(output_of(agent, root), execution.halt)
-        if skipped := execution.matcher.next_in_sequence(root.section):
-            raise strayed(execution.journal.run_id, skipped, None)
     except GeneratorExit:
         raise
     except BaseException as error:
-        if isinstance(error, Exception) and not isinstance(error, RunLogError):
+        if root and isinstance(error, Exception) and not isinstance(error, RunLogError):
             yield from _fail(execution, error)
         execution.halt(error)
         # An interrupt or a cancellation from outside comes before the reason for which the agent was being halted.

@@ -8,7 +8,15 @@ from dataclasses import dataclass, field
 from turnlog.replay.effects import fire, new_signal
 from turnlog.replay.errors import NondeterminismError, PendingApproval
 from turnlog.replay.record.history import History
-from turnlog.replay.record.operations import Kind, Operation, Payload, Section, description_of, key_of
+from turnlog.replay.record.operations import (
+    Kind,
+    Operation,
+    Payload,
+    Section,
+    description_of,
+    key_of,
+    likeness_of_branches,
+)
 from turnlog.replay.record.values import unordered_digest
 
 _DOUBT_S = 1.0
@@ -53,9 +61,9 @@ def time_to_come_s(operation: Operation) -> float:
     return 1.5 * min(idle_s, _MAX_IDLE_S)
 
 
-def strayed(run_id: str, recorded: Operation, request: Request | None) -> NondeterminismError:
-    """Return the error for an agent that makes a request, or else ends, where the record has another operation."""
-    requested = description_of(request.kind, request.fields) if request else "its end"
+def strayed(run_id: str, recorded: Operation, request: Request | str) -> NondeterminismError:
+    """Return the error for an agent that makes a request, or does what the text says, in place of an operation."""
+    requested = request if isinstance(request, str) else description_of(request.kind, request.fields)
     return NondeterminismError(run_id, f"{recorded.description} (row {recorded.start.sequence_number})", requested)
 
 
@@ -70,12 +78,16 @@ class Matcher:
         self._matched: set[Operation] = set()
         self._doubtful: list[Request] = []
         self._doubted_s = 0.0
+        self._patience_s = _DOUBT_S
+        self._from_0_1: dict[Section, list[Operation]] = defaultdict(list)
         self._trusts_marks = True
         self._add(history.root)
 
     def _add(self, section: Section) -> None:
         for operation in section.operations:
             self._unmatched[section, operation.key].append(operation)
+            if operation.is_from_0_1:
+                self._from_0_1[section].append(operation)
             if _is_in_sequence(operation) and not operation.is_optional and operation.cancelled_after_s is None:
                 self._in_sequence[section].append(operation)
             if operation.inner and operation.outcome is None:
@@ -90,6 +102,7 @@ class Matcher:
         if candidate and self._trusts_marks and not _has_same_marks(candidate, request):
             # It may be the call of another branch, which has not come to it yet.
             self._doubtful.append(request)
+            self._patience_s = max(self._patience_s, _DOUBT_S + time_to_come_s(candidate))
             return
         expected = self.next_in_sequence(request.section)
         if expected and "branch" not in request.fields and _passes_over(expected, candidate):
@@ -97,6 +110,10 @@ class Matcher:
         if candidate:
             self._give(candidate, request)
         fire(request.matched)
+
+    def give_back(self, operation: Operation) -> None:
+        """Offer an operation again whose request was cancelled before it got anywhere, since the agent may repeat it."""
+        self._unmatched[operation.section, operation.key].insert(0, operation)
 
     def next_in_sequence(self, section: Section) -> Operation | None:
         """Return the operation that the section's own thread or task must ask for next."""
@@ -109,8 +126,7 @@ class Matcher:
         """Stop waiting for branches with the recorded marks once they are overdue, and go by the closest marks."""
         self._doubtful = [request for request in self._doubtful if not request.matched.done()]
         self._doubted_s = self._doubted_s + elapsed_s if self._doubtful else 0
-        candidates = filter(None, map(self._best_for, self._doubtful))
-        if self._doubted_s > _DOUBT_S + max(map(time_to_come_s, candidates), default=0):
+        if self._doubted_s > self._patience_s:
             self._trusts_marks = False
             for request in sorted(self._doubtful, key=self._best_likeness, reverse=True):
                 if not request.matched.done():
@@ -125,7 +141,7 @@ class Matcher:
         self._on_match(operation)
         if not others:
             for doubtful in self._doubtful:
-                if not self._best_for(doubtful):
+                if (doubtful.section, key_of(doubtful.kind, doubtful.fields)) == (operation.section, operation.key):
                     fire(doubtful.matched)
 
     def _best_for(self, request: Request) -> Operation | None:
@@ -147,7 +163,7 @@ class Matcher:
             section = section.owner.section
         same = self._unmatched.get((section, key_of(request.kind, request.fields)), [])
         if not same and request.has_sets:
-            same = [each for each in section.operations if each not in self._matched and _is_alike(each, request)]
+            same = [each for each in self._from_0_1[section] if each not in self._matched and _is_alike(each, request)]
         return [each for each in same if each.is_from_0_1]
 
 
@@ -170,7 +186,7 @@ def _likeness(operation: Operation, request: Request) -> int:
     if operation.is_from_0_1:
         # There, a model call that has failed and one that was cut off look the same, so an answer comes first.
         return int(operation.kind != "model" or operation.outcome is not None)
-    return len(set(operation.started.get("branch", ())).intersection(request.fields.get("branch", ())))
+    return likeness_of_branches(operation.started, request.fields)
 
 
 def _is_alike(operation: Operation, request: Request) -> bool:

@@ -53,6 +53,7 @@ class Turnstile:
     def note_match(self, operation: Operation) -> None:
         """Learn that the agent has asked for a recorded operation."""
         self._asked.add(operation)
+        self._gone.discard(operation)
         self._missing.pop(operation, None)
         if operation.inner and operation.outcome is None and operation.cancelled_after_s is None:
             self._expect(operation.inner)
@@ -91,31 +92,49 @@ class Turnstile:
         if self._passing is request.operation:
             self._passing = None
         self._stalled_s = 0
-        self.note_closing()
-
-    def note_closing(self) -> None:
-        """Expect nothing more of the sections whose code has ended."""
-        self._missing = {operation: None for operation in self._missing if operation.section.is_live}
         self._advance()
 
-    def tick(self, elapsed_s: float, is_any_call_under_way: bool) -> None:
-        """Stop waiting for an operation that is overdue. Raises NondeterminismError if a new call has come instead."""
+    def note_closing(self, section: Section) -> None:
+        """Expect nothing more of a section whose code has ended."""
+        if not self._missing.keys().isdisjoint(section.operations):
+            self._missing = {operation: None for operation in self._missing if operation.section.is_live}
+        self._advance()
+
+    def tick(self, elapsed_s: float, is_any_call_under_way: bool, waiting: list[Request]) -> None:
+        """Stop waiting for an operation that is overdue, or raise NondeterminismError if the agent cannot do without.
+
+        `waiting` are the approvals and sleeps that have been let in.
+        """
         awaited = self._recorded[0].operation if self._recorded else next(iter(self._missing), None)
-        if awaited is None or awaited in self._asked or not (self._turns or self._held):
+        if awaited is None or awaited in self._asked or not (self._turns or self._held or waiting):
             self._stalled_s = 0
             return
         self._stalled_s += elapsed_s
-        is_optional = self._is_optional(awaited)
-        if self._stalled_s < (_PATIENCE_FOR_OPTIONAL_S if is_optional else _PATIENCE_S + time_to_come_s(awaited)):
+        new = [request for request in self._held if request.operation is None]
+        if self._is_replaced(awaited, new):
+            self._missing[awaited] = None
+        is_optional = awaited not in self._missing and self._is_optional(awaited)
+        if self._stalled_s < self._patience_for(awaited, is_optional):
             return
         if self._recorded:
             # A smaller thread pool or a lock can make the recorded order impossible. Results are still safe to give.
             self._skips_optional = True
             self._skips_all = self._skips_all or not is_optional
             self._advance()
-        elif self._held and not is_any_call_under_way:
-            new = [request for request in self._held if request.operation is None]
-            raise strayed(self._run_id, awaited, (new or list(self._held))[0])
+        elif (self._held or waiting) and not is_any_call_under_way:
+            raise strayed(self._run_id, awaited, [*new, *self._held, *waiting][0])
+
+    def _patience_for(self, operation: Operation, is_optional: bool) -> float:
+        if is_optional:
+            return _PATIENCE_FOR_OPTIONAL_S
+        return _PATIENCE_S + time_to_come_s(operation)
+
+    def _is_replaced(self, operation: Operation, new: list[Request]) -> bool:
+        """A thread that works for no step asks for something else of its kind, so it was no thread of a step either."""
+        if operation.is_optional or operation.cancelled_after_s is not None or "during" not in operation.started:
+            return False
+        of_its_kind = (each for each in new if (each.section, each.kind) == (operation.section, operation.kind))
+        return any("branch" in each.fields and "during" not in each.fields for each in of_its_kind)
 
     def _expect(self, section: Section) -> None:
         self._missing.update((each, None) for each in section.operations if not self._is_optional(each))

@@ -46,6 +46,7 @@ def approval(frame: Frame, name: str, details: Any, timeout: float | timedelta |
 
     def make() -> Logic[None]:
         if request.operation is None:
+            yield from execution.journal.reading(execution.answers.refresh)
             with execution.lock:
                 frame.start(request, _interrupt_fields(frame, request, timeout_s))
         assert request.operation
@@ -73,6 +74,7 @@ def _interrupt_fields(frame: Frame, request: Request, timeout_s: float | None) -
     name = request.fields["action"]
     taken = {operation.started.get("interruptId") for operation in frame.execution.history.operations.values()}
     candidates = (name if number == 1 else f"{name}-{number}" for number in count(1))
+    taken |= frame.execution.answers.requested_ids()
     fields = {"interruptId": next(each for each in candidates if each not in taken)}
     if timeout_s is not None:
         fields["timeoutAt"] = _time_in(timeout_s)
@@ -95,7 +97,7 @@ def _final_answer(frame: Frame, interrupt_id: str) -> Logic[Payload]:
 def withdraw_approvals(execution: Execution) -> None:
     """End the approvals that a completed run has stopped waiting for, such as one that lost a race."""
     with execution.lock:
-        approvals = [each for each in execution.history.latest.values() if each.kind == "approval"]
+        approvals = [each for each in execution.history.slots.latest.values() if each.kind == "approval"]
         for each in approvals:
             if each.outcome is None:
                 payload = {"interruptId": each.started["interruptId"], "reason": "the run has completed"}

@@ -37,6 +37,10 @@ class Answers:
         entity = self._fold.entities.get(interrupt_id)
         return entity.state if entity else None
 
+    def requested_ids(self) -> set[str]:
+        """Return the ids of the interrupts that anyone has asked for."""
+        return {key for key, entity in self._fold.entities.copy().items() if entity.state["request"] is not None}
+
     def ending_of(self, interrupt_id: str) -> Payload | None:
         """Return the interrupt's state if it has an answer or a time-out, and otherwise None."""
         state = self.state_of(interrupt_id)

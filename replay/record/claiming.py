@@ -10,6 +10,7 @@ from turnlog.readers import EventRejectedError
 from turnlog.readers.chat_reader import ChatReader
 from turnlog.replay.effects import Blocking, Logic, pause
 from turnlog.replay.errors import CapabilityDriftError, NondeterminismError, RunBusyError, RunFailedError, RunLogError
+from turnlog.replay.record.failures import description_in
 from turnlog.replay.record.journal import Journal, manifest_fields
 from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import digest
@@ -126,7 +127,7 @@ def _check(standing: Standing, journal: Journal, terms: Terms) -> None:
         raise NondeterminismError(run_id, recorded, requested)
     # A sub-run is executed again only where its parent's record says that it is to be tried again.
     if standing.status == "failed" and not terms.retry and not terms.parent_run_id:
-        error = standing.ending.get("error", {})
+        error = description_in(standing.ending)
         raise RunFailedError(f"the run {run_id!r}, which retry=True would take up again,", error)
 
 

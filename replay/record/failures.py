@@ -10,24 +10,31 @@ from turnlog.schemas.run_events import Error
 
 # What the handlers of providers' errors read. Other attributes may hold a request with its credentials.
 _KEPT_ATTRIBUTES = ("status_code", "status", "code", "type", "param", "message", "body", "request_id", "errno")
+_MAX_MEMBERS = 100
 _OPERATIONS = "_turnlog_operations"
 
 
 def describe(error: BaseException) -> Error:
     """Return the description of an exception that a row holds. That of a RecordedError names the root cause."""
+    classes = [_name_of(each) for each in type(error).__mro__ if issubclass(each, Exception)]
+    description: Error = {"message": str(error), "causeCode": type(error).__name__, "classes": classes}
     if isinstance(error, RecordedError):
-        cause_code = error.cause_code or type(error).__name__
-        classes = error.error.get("classes", [])
-    else:
-        cause_code = type(error).__name__
-        classes = [_name_of(each) for each in type(error).__mro__ if issubclass(each, Exception)]
-    description: Error = {"message": str(error), "causeCode": cause_code, "classes": classes}
+        description["causeCode"] = error.cause_code or type(error).__name__
+        description["wraps"] = [error.error]
+    elif isinstance(error, BaseExceptionGroup):
+        description["wraps"] = [describe(member) for member in error.exceptions[:_MAX_MEMBERS]]
     if attributes := _attributes_of(error):
         description["attributes"] = attributes
     operation_ids = [each for cause in _chain_of(error) for each in vars(cause).get(_OPERATIONS, ())]
     if operation_ids:
         description["causedBy"] = list(dict.fromkeys(operation_ids))
     return description
+
+
+def description_in(payload: dict[str, Any]) -> Error:
+    """Return the `error` of a failure's payload, which another producer may have written as a bare message."""
+    error: Error = payload.get("error", {})
+    return error if isinstance(error, dict) else {"message": str(error), "causeCode": "unknown"}
 
 
 def blame(error: BaseException, operation_id: str, description: Error) -> None:
@@ -40,6 +47,18 @@ def revive(description: Error) -> Exception:
 
     It has the most specific of the recorded classes that this process has loaded. A record never causes an import.
     """
+    wrapped = [revive(each) for each in description.get("wraps", ())]
+    if wrapped and _name_of(ExceptionGroup) in description["classes"]:
+        return ExceptionGroup(description["message"].rpartition(" (")[0], wrapped)
+    error = _of_a_recorded_class(description)
+    if isinstance(error, RecordedError) and wrapped:
+        error.error = description["wraps"][0]
+        error.cause_code = description["causeCode"]
+        error.__cause__ = wrapped[0]
+    return error
+
+
+def _of_a_recorded_class(description: Error) -> Exception:
     message = description.get("message", "")
     loaded = {_name_of(each): each for each in _subclasses_of(Exception)}
     # A script's classes are in `__main__`, and in its own module when a worker imports it.

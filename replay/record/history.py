@@ -1,7 +1,8 @@
 """What a run has done so far. It is built from the stored rows, and kept up with each row that the owner writes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
+from turnlog.projections.fields import mapping
 from turnlog.replay.errors import RunLogError
 from turnlog.replay.record.operations import (
     OPERATION_TYPES,
@@ -13,8 +14,8 @@ from turnlog.replay.record.operations import (
     Section,
     description_of,
     key_of,
-    slot_name_of,
 )
+from turnlog.replay.record.slots import Slots
 from turnlog.schemas import Row
 from turnlog.schemas.ownership import RUN_RESUMED, epoch_of
 from turnlog.schemas.run_events import CALL_REUSED
@@ -35,11 +36,9 @@ class History:
         self.operations: dict[str, Operation] = {}
         self.attempts: Counter[str] = Counter()
         """The number of the latest attempt of each step, by its path."""
-        self.latest: dict[str, Operation] = {}
-        """The last operation that was started in each slot."""
-        self.finished: dict[str, Operation] = {}
-        """The last operation that has succeeded in each slot."""
+        self.slots = Slots()
         self._sections: dict[str | None, Section] = {None: self.root}
+        self._started_during: dict[str, list[Operation]] = defaultdict(list)
         self._causes_of_failure: set[str] = set()
         self._open_tools_from_0_1: set[Operation] = set()
 
@@ -49,7 +48,7 @@ class History:
         if row.event_type == RUN_RESUMED:
             if not is_owners:
                 self._make_optional(self.root)  # release 0.1.0 let a resume stray
-        elif "callKey" in row.payload or row.event_type not in OPERATION_TYPES:
+        elif row.event_type not in OPERATION_TYPES or _is_recorded_by_runs(row):
             self.add(row.event_type, row.payload, Moment(row.sequence_number, row.created_at_us))
         elif is_owners and row.event_type not in _SESSION_TYPES:
             raise RunLogError(
@@ -60,7 +59,7 @@ class History:
     def add(self, event_type: str, payload: Payload, moment: Moment) -> Operation | None:
         """Take in a row, and return the operation that it concerns."""
         if event_type == "RunFailed":
-            self._causes_of_failure = set(payload.get("error", {}).get("causedBy", ()))
+            self._causes_of_failure = set(mapping(payload.get("error")).get("causedBy", ()))
             return None
         if event_type in ("RunRetried", "RunForked"):
             self._forgive(self.root)
@@ -88,17 +87,14 @@ class History:
         operation.started = {name: value for name, value in payload.items() if name != "request"}
         operation.outcome = None
         operation.cancelled_after_s = None
-        self._set_slot_free(operation, False)
-        self.latest[operation.slot] = operation
+        self.slots.fill(operation)
         if kind == "step":
             self.attempts[payload["stepPath"]] = payload.get("attempt", self.attempts[payload["stepPath"]])
         if kind == "step" or operation.inner is None:
             operation.inner = Section(_inner_id_of(kind, payload), operation)
             self._sections[operation.inner.id] = operation.inner
         if kind == "model" or (payload.get("repeatable") and kind != "sleep"):
-            for section in operation.inner.lineage():
-                if section.owner:
-                    section.owner.must_run_again = True
+            _mark_to_run_again(operation)
         return operation
 
     def _new_operation(self, kind: Kind, payload: Payload, moment: Moment) -> Operation:
@@ -108,7 +104,7 @@ class History:
             kind=kind,
             key=key_of(kind, payload),
             section=section,
-            slot=section.take_slot(slot_name_of(kind, payload)),
+            slot=self.slots.next_for(section, kind, payload),
             description=description_of(kind, payload),
             start=moment,
             started=payload,
@@ -120,6 +116,8 @@ class History:
                 self._open_tools_from_0_1.add(operation)
         self.operations[operation.id] = operation
         section.operations.append(operation)
+        if "during" in payload:
+            self._started_during[payload["during"]].append(operation)
         return operation
 
     def _may_be_inside_a_tool(self, operation: Operation) -> bool:
@@ -127,15 +125,20 @@ class History:
 
     def _reuse(self, payload: Payload, moment: Moment) -> Operation:
         operation = self._start(payload["kind"], payload, moment)
-        operation.outcome = self.finished[operation.slot].outcome
+        operation.outcome = self.slots.finished[operation.slot].outcome
         operation.end = moment
         return operation
 
     def _end(self, operation: Operation, payload: Payload, moment: Moment, *, has_succeeded: bool) -> None:
         self._open_tools_from_0_1.discard(operation)
+        started_meanwhile = self._started_during.pop(operation.id, [])
+        if not has_succeeded:
+            # A thread that was given an outer handle may have made them for this operation, and will on its next try.
+            for each in started_meanwhile:
+                self.slots.set_free(each)
         if payload.get("cancelled"):
             operation.cancelled_after_s = payload.get("waitedMs", 0) / 1000
-            self._set_slot_free(operation, True)
+            self.slots.set_free(operation)
             if operation.kind == "step":
                 operation.inner = None
             return
@@ -148,14 +151,11 @@ class History:
         operation.outcome = payload
         operation.end = moment
         if not has_succeeded:
-            self._set_slot_free(operation, True)
+            self.slots.set_free(operation)
             return
-        self.finished[operation.slot] = operation
+        self.slots.finished[operation.slot] = operation
         if operation.is_from_0_1 and operation.kind == "model":
             operation.is_optional = self._may_be_inside_a_tool(operation)
-
-    def _set_slot_free(self, operation: Operation, is_free: bool) -> None:
-        operation.section.set_slot_free(slot_name_of(operation.kind, operation.started), operation.slot, is_free)
 
     def _forgive(self, section: Section) -> None:
         """Let what has ended the run be tried again. A failure that the agent got over stays, with its sequel."""
@@ -169,7 +169,7 @@ class History:
                 forgiven_from = min(forgiven_from or operation.end, operation.end)
                 operation.outcome = None
                 operation.is_optional = True
-                self._set_slot_free(operation, False)
+                self.slots.fill(operation)
             if operation.outcome is None:
                 if operation.is_from_0_1 and operation.failures:
                     forgiven_from = forgiven_from or operation.start
@@ -182,6 +182,23 @@ class History:
             operation.is_optional = True
             if operation.inner:
                 self._make_optional(operation.inner)
+
+
+def _is_recorded_by_runs(row: Row) -> bool:
+    """Another producer's rows cannot be matched with code."""
+    needed = ["callKey"]
+    if row.event_type == ROW_TYPES["step"].started:
+        needed += ["stepPath", "inputHash", "attemptSessionId"]
+    return all(isinstance(row.payload.get(name), str) for name in needed)
+
+
+def _mark_to_run_again(operation: Operation) -> None:
+    """A tool that has finished has had its effect, whatever it has called on the way, so the mark stops there."""
+    operation.must_run_again = True
+    for section in operation.section.lineage():
+        if section.owner is None or section.owner.kind == "tool":
+            return
+        section.owner.must_run_again = True
 
 
 def _id_of(payload: Payload) -> str:

@@ -4,7 +4,6 @@ An *operation* is one model call, tool call, step, harness session, approval or 
 a *section*, which holds further operations; each attempt of a step is a new section, and the agent itself is the root.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -57,10 +56,10 @@ class Section:
     operations: list["Operation"] = field(default_factory=list)
     is_closed: bool = False
     """Whether its code has ended in the present execution."""
+    has_had_requests: bool = False
+    """Whether its code has called the run's handle in the present execution."""
     was_halted: bool = False
     """Whether Halt was raised in it, so that what its code returns cannot be trusted."""
-    _slots_given: Counter[str] = field(default_factory=Counter)
-    _freed_slots: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def lineage(self) -> Iterator["Section"]:
         """Yield this section and each that it lies in, out to the root."""
@@ -74,33 +73,6 @@ class Section:
         """Whether its code, and all the code around it, has yet to end."""
         return not any(section.is_closed for section in self.lineage())
 
-    def next_slot(self, name: str) -> str:
-        """Return the slot that the next operation with this name would get.
-
-        A *slot* stands for one effect, such as "the second refund of $40 in the step `pay`". It is the same in every
-        attempt of the steps around it, and a call that has failed leaves it to the next try.
-        """
-        if self._freed_slots[name]:
-            return self._freed_slots[name][0]
-        return digest([self.owner.slot if self.owner else None, name, self._slots_given[name]])
-
-    def take_slot(self, name: str) -> str:
-        """Return the next slot, and give it to no other operation."""
-        slot = self.next_slot(name)
-        if self._freed_slots[name]:
-            self._freed_slots[name].pop(0)
-        else:
-            self._slots_given[name] += 1
-        return slot
-
-    def set_slot_free(self, name: str, slot: str, is_free: bool) -> None:
-        """Leave a slot to the next operation with this name, or take it back for one that is tried again."""
-        freed = self._freed_slots[name]
-        if slot in freed:
-            freed.remove(slot)
-        if is_free:
-            freed.append(slot)
-
 
 @dataclass(eq=False)
 class Operation:
@@ -112,6 +84,7 @@ class Operation:
     """A digest of what was asked for, by which a resume knows it again."""
     section: Section
     slot: str
+    """The effect that it is a try of; see `slots.py`."""
     description: str
     start: Moment
     started: Payload
@@ -151,9 +124,9 @@ def key_of(kind: Kind, fields: Payload) -> str:
     return str(fields["callKey"])
 
 
-def slot_name_of(kind: Kind, fields: Payload) -> str:
-    """Return the name under which its section counts slots. A step keeps its slot whatever its input is."""
-    return str(fields["stepPath" if kind == "step" else "callKey"])
+def likeness_of_branches(one: Payload, other: Payload) -> int:
+    """Return how many marks the branches have in common that made the two starts. `engine/branches.py` makes them."""
+    return len(set(one.get("branch", ())).intersection(other.get("branch", ())))
 
 
 def description_of(kind: Kind, fields: Payload) -> str:
