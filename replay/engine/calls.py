@@ -10,8 +10,8 @@ from typing import Any
 from turnlog.producers.recording import enclosing_message
 from turnlog.projections.cost.usage import USAGE_FIELDS, tokens_of
 from turnlog.replay.effects import Call, Logic
-from turnlog.replay.engine.frame import Frame, exception_of, running_frame
-from turnlog.replay.engine.matching import Request
+from turnlog.replay.engine.frame import Frame, exception_of, refuse_if_unrecorded, running_frame
+from turnlog.replay.engine.ordering.matching import Request
 from turnlog.replay.errors import RunLogError, ToolCallFailedError
 from turnlog.replay.record.failures import describe
 from turnlog.replay.record.operations import Payload
@@ -75,7 +75,7 @@ def tool_result(request: Request, outcome: Payload) -> Any:
     """Return a copy of the result in a tool call's end, or raise its failure."""
     if "error" not in outcome:
         return as_recorded(outcome["result"])
-    _refuse_if_unrecorded(request, outcome)
+    refuse_if_unrecorded(request, outcome)
     wrapper = ToolCallFailedError(f"the tool {request.fields['toolName']}", outcome["error"])
     raise exception_of(request, outcome["error"], wrapper)
 
@@ -89,6 +89,7 @@ def make_call(frame: Frame, request: Request, code: Logic[Payload]) -> Logic[Non
     yield from execution.make_sure_of_lease(frame.section)
     inner = frame.inside(request)
     start = time.perf_counter()
+    request.is_calling = True
     try:
         fields = yield from inner.run(code)
         frame.end(request, fields | {"durationMs": milliseconds_since(start)})
@@ -99,14 +100,8 @@ def make_call(frame: Frame, request: Request, code: Logic[Payload]) -> Logic[Non
     except Exception as error:
         yield from execution.drain(inner.section)
         frame.end(request, frame.failure_of(request, error) | {"durationMs": milliseconds_since(start)})
-
-
-def _refuse_if_unrecorded(request: Request, outcome: Payload) -> None:
-    if outcome.get("unrecorded") and request.operation:
-        raise RunLogError(
-            f"{request.operation.description} has been called, but {outcome['error']['message']}. "
-            "Mend what it returns; `execute(…, retry=True)` then calls it again."
-        )
+    finally:
+        request.is_calling = False
 
 
 def model_call(
@@ -129,7 +124,7 @@ def model_call(
 
     outcome = yield from frame.perform(request, make)
     if "error" in outcome:
-        _refuse_if_unrecorded(request, outcome)
+        refuse_if_unrecorded(request, outcome)
         raise exception_of(request, outcome["error"])
     tokens, _ = tokens_of(outcome["response"].get("usage"))
     with frame.execution.lock:

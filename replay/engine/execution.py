@@ -8,9 +8,9 @@ from datetime import datetime
 from typing import Any
 
 from turnlog.replay.effects import Await, Logic, fire, new_signal, pause
-from turnlog.replay.engine.branches import Branch
-from turnlog.replay.engine.matching import Matcher, Request, Wait
-from turnlog.replay.engine.turnstile import Turnstile
+from turnlog.replay.engine.ordering.branches import Branch
+from turnlog.replay.engine.ordering.matching import Matcher, Request, Wait
+from turnlog.replay.engine.ordering.turnstile import Turnstile
 from turnlog.replay.errors import Abandoned, Halt, RunLogError
 from turnlog.replay.record.answers import Answers
 from turnlog.replay.record.claiming import Standing, Terms
@@ -56,7 +56,7 @@ class Execution:
         """When one of the waiting requests is to look at the log for all of them."""
         self._check_parent = check_parent
         self._waiting: dict[Future[None], Section] = {}
-        self._last_result: tuple[Branch, Moment] | None = None
+        self._last_result: tuple[Branch, Moment | None] | None = None
         self._spacing_left_s = _SPACING_BUDGET_S
         self._has_let_go = threading.Event()
         lease_end = datetime.fromisoformat(standing.schedule["dueAt"]).timestamp()
@@ -79,7 +79,7 @@ class Execution:
         """Queue an event of an operation, add it to the history, and return the operation."""
         with self.lock:
             self.lease.write(event_type, payload, **fields)
-            operation = self.history.add(event_type, payload, Moment())
+            operation = self.history.add(event_type, payload)
         assert operation, "an operation is started before it ends"
         return operation
 
@@ -166,14 +166,18 @@ class Execution:
         holders = {request.section.owner for request in self.requests} - {None}
         return [request for request in self.requests if request.wait is None and request.operation not in holders]
 
-    def spacing_before(self, operation: Operation, branch: Branch) -> float | None:
-        """Return how long another branch gets to react to its result before this one has its own, or None."""
+    def spacing_before(self, ended: Moment | None, branch: Branch) -> float | None:
+        """Return how long another branch gets to react to its result before this one has its own, or None.
+
+        `ended` is when a result that is given again first came.
+        """
         with self.lock:
             previous = self._last_result
-            self._last_result = (branch, operation.end)
+            self._last_result = (branch, ended)
             if previous is None or previous[0] is branch:
                 return None
-            recorded_s = (operation.end.time_us - previous[1].time_us) / 1e6
+            _, previous_ended = previous
+            recorded_s = (ended.time_us - previous_ended.time_us) / 1e6 if ended and previous_ended else 0
             spacing_s = max(min(recorded_s, _MAX_SPACING_S, self._spacing_left_s), 0)
             self._spacing_left_s -= spacing_s
             return spacing_s
@@ -208,6 +212,5 @@ class Execution:
             self.lease.renew_if_due()
         self.matcher.tick(_TICK_S)
         if not self.turnstile.has_caught_up:
-            calls = [request for request in self.busy_requests() if request.kind in ("tool", "model")]
             waiting = [request for request in self.requests if request.wait]
-            self.turnstile.tick(_TICK_S, any(request.is_being_made for request in calls), waiting)
+            self.turnstile.tick(_TICK_S, any(request.is_calling for request in self.busy_requests()), waiting)

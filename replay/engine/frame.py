@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from turnlog.replay.effects import GiveWay, Logic
-from turnlog.replay.engine.branches import Branch, current_branch, marks_of_this_branch
 from turnlog.replay.engine.execution import Execution
-from turnlog.replay.engine.matching import Request, strayed
+from turnlog.replay.engine.ordering.branches import Branch, current_branch, marks_of_this_branch
+from turnlog.replay.engine.ordering.matching import Request, strayed
+from turnlog.replay.engine.reusing import Reuse
 from turnlog.replay.errors import Halt, RecordedError, RunLogError
 from turnlog.replay.record.failures import blame, describe, revive
-from turnlog.replay.record.operations import ROW_TYPES, Kind, Operation, Payload, Section, key_of
+from turnlog.replay.record.operations import ROW_TYPES, Kind, Moment, Operation, Payload, Section
 from turnlog.schemas.ids import new_id
 from turnlog.schemas.run_events import CALL_REUSED, Error
 
@@ -25,8 +26,6 @@ T = TypeVar("T")
 # An operation that the agent once cancelled is held back for as long as then, and this much more.
 _CANCEL_PATIENCE_S = 5.0
 _MAX_EARLIER_WORK_S = 300
-_SLOT_LOOKS = 20
-_SLOT_LOOK_EVERY_S = 0.05
 _NOTABLE_IDLE_S = 0.1
 _REUSE_OMITS = ("manifest", "manifestHash", "task")
 
@@ -51,10 +50,12 @@ class Frame:
         self.section = section
         self.step_path = step_path
         self.tally = tally
+        self.reuse = Reuse(execution, section)
         self._own_branch: Branch | None = None
         self._own_request: Request | None = None
         self._entered_at = time.monotonic()
         self._served_at: WeakKeyDictionary[Branch, float] = WeakKeyDictionary()
+        self._last_failures: WeakKeyDictionary[Branch, str] = WeakKeyDictionary()
 
     def innermost(self) -> "Frame":
         """Return the frame that the calling code is in, since code inside a step may use an outer handle."""
@@ -121,18 +122,23 @@ class Frame:
         """Return the request for an operation whose start would have these fields."""
         branch = current_branch()
         fields = self.place() | fields
+        has_effect = kind in ("tool", "step") and not fields.get("repeatable")
         if branch is not self._own_branch:
             fields["branch"] = [] if kind == "step" else marks_of_this_branch()
         with self.execution.lock:
             own_served_at = self._served_at.get(self._own_branch or branch, self._entered_at)
             idle_s = time.monotonic() - self._served_at.get(branch, own_served_at)
             around = self._own_request
+            failed_id = self._last_failures.pop(branch, None) if has_effect else None
+        if failed_id:
+            fields["afterFailure"] = failed_id
         if idle_s > _NOTABLE_IDLE_S:
             fields["idleMs"] = round(1000 * idle_s)
         # A task knows which step it is in, but a thread that was given an outer handle does not.
         if around and around.is_being_made and around.operation and isinstance(branch, threading.Thread):
             fields["during"] = around.operation.id
-        return Request(kind, self.section, fields)
+        loop = branch.get_loop() if isinstance(branch, asyncio.Task) else None
+        return Request(kind, self.section, fields, loop=loop)
 
     def perform(self, request: Request, make: Callable[[], Logic[None]]) -> Logic[Payload]:
         """Return the payload of the operation's end, in its turn. `make` starts and ends it, if the history has not."""
@@ -141,7 +147,7 @@ class Frame:
             yield from self._match(request)
             if request.operation is None or request.operation.outcome is None:
                 yield from self._admit(request)
-                if not self._reuse(request):
+                if not self._take_earlier_outcome(request):
                     yield from make()
                     yield from self.execution.wait_until_stored(self.section)
             return (yield from self._deliver(request))
@@ -181,11 +187,6 @@ class Frame:
             description["causedBy"] = inner_causes
         return {"error": description}
 
-    def earlier_try(self, request: Request) -> Operation | None:
-        """Return the request's own operation, or else the one that an earlier attempt started for the same effect."""
-        with self.execution.lock:
-            return request.operation or self.execution.history.slots.latest.get(self._slot_of(request))
-
     def _match(self, request: Request) -> Logic[None]:
         execution = self.execution
         with execution.lock:
@@ -209,37 +210,22 @@ class Frame:
             with self.execution.lock:
                 admitted = self.execution.turnstile.admit(request)
             yield from self.execution.wait(self.section, admitted)
-        yield from self._await_own_slot(request)
+        yield from self.reuse.await_turn(request)
         yield from self.execution.make_sure_of_lease(self.section)
         request.is_being_made = True
 
-    def _await_own_slot(self, request: Request) -> Logic[None]:
-        """If another branch has tried this very call before, give that branch a moment to come and repeat it first."""
-        if request.operation or request.kind in ("model", "step") or "branch" not in request.fields:
-            return
-        for _ in range(_SLOT_LOOKS):
-            earlier = self.earlier_try(request)
-            if earlier is None or earlier.started.get("branch") == request.fields["branch"]:
-                return
-            yield from self.execution.pause(self.section, _SLOT_LOOK_EVERY_S)
-
-    def _reuse(self, request: Request) -> bool:
-        """Give the request the result that an earlier attempt has for the same effect, if there is one."""
+    def _take_earlier_outcome(self, request: Request) -> bool:
+        """Give the request the outcome that an earlier attempt has for the same effect, if there is one."""
         with self.execution.lock:
-            earlier = self.execution.history.slots.finished.get(self._slot_of(request))
-            if earlier is None or earlier.must_run_again or request.fields.get("repeatable"):
+            earlier = self.reuse.outcome_for(request)
+            if earlier is None:
                 return False
-            if earlier.key != key_of(request.kind, request.fields):
-                return False
+            request.reused = earlier
             fields = {name: value for name, value in request.fields.items() if name not in _REUSE_OMITS}
-            operation = self._record_start(request, CALL_REUSED, fields | {"kind": request.kind})
+            operation = self._record_start(request, CALL_REUSED, fields | {"kind": request.kind, "reuses": earlier.id})
             self.execution.turnstile.line_up(operation)
+            self.reuse.wake_the_next()
         return True
-
-    def _slot_of(self, request: Request) -> str:
-        if request.operation:
-            return request.operation.slot
-        return self.execution.history.slots.next_for(self.section, request.kind, request.fields)
 
     def _record_start(self, request: Request, event_type: str, fields: Payload) -> Operation:
         earlier = request.operation
@@ -262,12 +248,15 @@ class Frame:
         with execution.lock:
             turn = execution.turnstile.turn_of(operation)
         yield from execution.wait(self.section, turn)
-        spacing_s = execution.spacing_before(operation, current_branch())
+        spacing_s = execution.spacing_before(_earlier_end_of(request), current_branch())
         if spacing_s is not None:
             if spacing_s:
                 yield from execution.pause(self.section, spacing_s)
             yield GiveWay()
             execution.check(self.section)
+        if operation.has_failed:
+            with execution.lock:
+                self._last_failures[current_branch()] = operation.id
         return operation.outcome
 
     def _note_cancellation(self, request: Request, error: asyncio.CancelledError, opened_at: float) -> None:
@@ -302,6 +291,15 @@ class Frame:
                 execution.close_section(inner)
 
 
+def _earlier_end_of(request: Request) -> Moment | None:
+    """Return when the request's outcome first came, or None if that is only now."""
+    if request.reused:
+        return request.reused.end
+    if request.is_being_made or request.operation is None:
+        return None
+    return request.operation.end
+
+
 def exception_of(request: Request, description: Error, wrapper: RecordedError | None = None) -> Exception:
     """Return what to raise for a failed request: the wrapper, or else what its code raised, now or on the record."""
     assert request.operation
@@ -311,3 +309,12 @@ def exception_of(request: Request, description: Error, wrapper: RecordedError | 
         error = wrapper
     blame(error, request.operation.id, description)
     return error
+
+
+def refuse_if_unrecorded(request: Request, outcome: Payload) -> None:
+    """Raise RunLogError if the request's code has run, but what it returned could not be recorded."""
+    if outcome.get("unrecorded") and request.operation:
+        raise RunLogError(
+            f"{request.operation.description} has been called, but {outcome['error']['message']}. "
+            "Mend what it returns; `execute(…, retry=True)` then calls it again."
+        )

@@ -9,17 +9,18 @@ from turnlog.replay.effects import Apart, Logic
 from turnlog.replay.engine.calls import make_call, tool_request, tool_result
 from turnlog.replay.engine.execution import Execution
 from turnlog.replay.engine.frame import Frame, Tally
-from turnlog.replay.engine.matching import Request, Wait
+from turnlog.replay.engine.ordering.matching import Request, Wait
 from turnlog.replay.engine.steps import Body, output_of
 from turnlog.replay.engine.suspension import wait_or_suspend, waiting
-from turnlog.replay.engine.waits import withdraw_approvals
+from turnlog.replay.engine.waits import refuse_inside_a_call, withdraw_approvals
 from turnlog.replay.errors import Halt, RunFailedError, RunLogError, RunSuspended
+from turnlog.replay.forking import fork
 from turnlog.replay.record.claiming import Standing, Terms, claim
 from turnlog.replay.record.failures import describe
 from turnlog.replay.record.history import History
 from turnlog.replay.record.journal import Journal
 from turnlog.replay.record.lease import LeaseLostError
-from turnlog.replay.record.operations import Moment, Payload
+from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import as_recorded
 from turnlog.schemas.ids import new_id
 from turnlog.schemas.ownership import RUN_RELEASED, RUN_SUSPENDED
@@ -52,7 +53,7 @@ def _load_history(execution: Execution, standing: Standing) -> Logic[Frame]:
     history = yield from execution.journal.reading(execution.journal.read_history)
     if standing.status == "failed" or (execution.terms.retry and _has_unrecorded_result(history)):
         execution.write("RunRetried", {})
-        history.add("RunRetried", {}, Moment())
+        history.add("RunRetried", {})
     execution.replay(history)
     return Frame(execution, history.root, None, Tally())
 
@@ -121,20 +122,27 @@ def sub_run(frame: Frame, workflow_id: str, agent: Body, input: Any) -> Logic[An
         return {"result": {"runId": run_id, "output": output}}
 
     def make() -> Logic[None]:
-        with frame.execution.lock:
-            run_id = _sub_run_id(frame, request)
-            frame.start(request, {"args": request.fields["args"] | {"subRunId": run_id}})
+        run_id = yield from _sub_run_id(frame, request)
+        frame.start(request, {"args": request.fields["args"] | {"subRunId": run_id}})
         yield from make_call(frame, request, code(run_id))
 
     return tool_result(request, (yield from frame.perform(request, make)))["output"]
 
 
-def _sub_run_id(frame: Frame, request: Request) -> str:
-    """A later try goes on with the same sub-run, whose finished calls stay. A fork must not go on with its origin's."""
-    earlier = frame.earlier_try(request)
+def _sub_run_id(frame: Frame, request: Request) -> Logic[str]:
+    """A later try goes on with the same sub-run, whose finished calls stay. A fork goes on with a fork of it."""
+    earlier = frame.reuse.earlier_try(request)
     if earlier and "inheritedFrom" not in earlier.started:
         return str(earlier.started["args"]["subRunId"])
-    return f"run_{new_id()}"
+    journal = replace(frame.execution.journal, run_id=f"run_{new_id()}")
+    if earlier:
+        yield from journal.reading(lambda: _fork_whole(journal, earlier.started["args"]["subRunId"]))
+    return journal.run_id
+
+
+def _fork_whole(journal: Journal, origin_id: str) -> None:
+    if head := journal.log.last_sequence_number(origin_id):
+        fork(journal, origin_id, head, has_own_manifest=True)
 
 
 def _execute_sub_run(frame: Frame, request: Request, run_id: str, agent: Body, input: Any) -> Logic[Any]:
@@ -152,6 +160,7 @@ def _execute_sub_run(frame: Frame, request: Request, run_id: str, agent: Body, i
             return (yield from execute(journal, terms, agent, lambda: parent.check(frame.section)))
         except RunSuspended as suspended:
             wait = Wait(ready_at, _wake_time_of(suspended), suspended.approvals, standing.refresh)
+        refuse_inside_a_call(frame)
         with waiting(parent, request, wait):
             yield from wait_or_suspend(frame, wait)
 

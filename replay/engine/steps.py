@@ -8,13 +8,13 @@ from typing import Any
 from turnlog.projections.cost.usage import USAGE_FIELDS
 from turnlog.replay.effects import Call, Logic
 from turnlog.replay.engine.calls import milliseconds_since
-from turnlog.replay.engine.frame import Frame, Tally, exception_of
-from turnlog.replay.engine.matching import Request
+from turnlog.replay.engine.frame import Frame, Tally, exception_of, refuse_if_unrecorded
+from turnlog.replay.engine.ordering.matching import Request
 from turnlog.replay.errors import CapabilityDriftError, RunLogError, StepFailedError
-from turnlog.replay.record.failures import causes_of
+from turnlog.replay.record.failures import causes_of, describe
 from turnlog.replay.record.journal import manifest_fields
 from turnlog.replay.record.operations import Payload
-from turnlog.replay.record.values import as_recorded, digest, has_sets
+from turnlog.replay.record.values import UnrecordableError, as_recorded, digest, has_sets
 from turnlog.schemas.ids import new_id
 from turnlog.schemas.run_events import Role, StepKind, TaskKind
 
@@ -88,6 +88,7 @@ def step(
     request.has_sets = has_sets(input)
     outcome = yield from frame.perform(request, lambda: _attempts(frame, request, body, kind, retries))
     if "error" in outcome:
+        refuse_if_unrecorded(request, outcome)
         raise _step_failure(request, outcome)
     return as_recorded(outcome["output"])
 
@@ -134,6 +135,12 @@ def _attempt(frame: Frame, request: Request, body: Body, retries: Retries) -> Lo
     start = time.perf_counter()
     try:
         output = yield from output_of(body, inner)
+        succeeded = {"outputHash": digest(output), "durationMs": milliseconds_since(start)}
+        execution.write("harness.execute_step.succeeded", inner.place() | succeeded)
+        execution.write("harness.session.completed", inner.place() | _completion_fields(inner))
+        frame.end(request, {"output": output})
+    except UnrecordableError as error:
+        frame.end(request, {"error": describe(error), "final": True, "unrecorded": True})
     except RunLogError:
         raise
     except Exception as error:
@@ -142,11 +149,6 @@ def _attempt(frame: Frame, request: Request, body: Body, retries: Retries) -> Lo
         is_final = not retries.allow(error, request.operation.failures + 1)
         execution.write("harness.session.failed", inner.place() | {"runId": execution.journal.run_id} | failure)
         frame.end(request, failure | {"final": is_final})
-        return
-    succeeded = {"outputHash": digest(output), "durationMs": milliseconds_since(start)}
-    execution.write("harness.execute_step.succeeded", inner.place() | succeeded)
-    execution.write("harness.session.completed", inner.place() | _completion_fields(inner))
-    frame.end(request, {"output": output})
 
 
 def session(frame: Frame, role: Role, body: Body, manifest: Mapping[str, Any] | None) -> Logic[Any]:

@@ -9,7 +9,7 @@ from datetime import datetime
 from turnlog.replay.effects import Logic, fire
 from turnlog.replay.engine.execution import Execution
 from turnlog.replay.engine.frame import Frame
-from turnlog.replay.engine.matching import Request, Wait
+from turnlog.replay.engine.ordering.matching import Request, Wait
 from turnlog.replay.errors import RunSuspended
 
 _LOOK_EVERY_S = 0.05

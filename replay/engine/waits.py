@@ -8,7 +8,7 @@ from typing import Any
 from turnlog.replay.effects import Logic
 from turnlog.replay.engine.execution import Execution
 from turnlog.replay.engine.frame import Frame
-from turnlog.replay.engine.matching import Request, Wait
+from turnlog.replay.engine.ordering.matching import Request, Wait
 from turnlog.replay.engine.suspension import wait_or_suspend, waiting
 from turnlog.replay.errors import PendingApproval, RunLogError
 from turnlog.replay.record.operations import Payload
@@ -39,6 +39,7 @@ def approval(frame: Frame, name: str, details: Any, timeout: float | timedelta |
     """Return the answer to an approval, or suspend the run until there is one."""
     if not is_id(name):
         raise RunLogError(f"an approval needs a name of 1 to 512 bytes, not {name!r:.60}")
+    refuse_inside_a_call(frame)
     timeout_s = None if timeout is None else _seconds(timeout)
     execution = frame.execution
     fields = {"callKey": digest(["approval", name, details]), "action": name, "details": as_recorded(details)}
@@ -68,7 +69,7 @@ def approval(frame: Frame, name: str, details: Any, timeout: float | timedelta |
 
 def _interrupt_fields(frame: Frame, request: Request, timeout_s: float | None) -> Payload:
     """A step's later attempt waits for the interrupt that an earlier one has asked for."""
-    earlier = frame.earlier_try(request)
+    earlier = frame.reuse.earlier_try(request)
     if earlier:
         return {name: earlier.started[name] for name in ("interruptId", "timeoutAt") if name in earlier.started}
     name = request.fields["action"]
@@ -106,6 +107,7 @@ def withdraw_approvals(execution: Execution) -> None:
 
 def sleep(frame: Frame, duration: float | timedelta) -> Logic[None]:
     """Return once the time is up, or suspend the run until then."""
+    refuse_inside_a_call(frame)
     seconds = _seconds(duration)
     request = frame.request("sleep", {"callKey": digest(["sleep", seconds]), "seconds": seconds, "repeatable": True})
 
@@ -117,6 +119,15 @@ def sleep(frame: Frame, duration: float | timedelta) -> Logic[None]:
             frame.end(request, {})
 
     yield from frame.perform(request, make)
+
+
+def refuse_inside_a_call(frame: Frame) -> None:
+    """Raise RunLogError if the frame's code is part of a tool's or a model's function, which must not wait."""
+    for section in frame.section.lineage():
+        if section.owner and section.owner.kind in ("tool", "model"):
+            raise RunLogError(
+                f"{section.owner.description} cannot wait, since a resume would call it again; wait before you call it"
+            )
 
 
 def _seconds(duration: float | timedelta) -> float:

@@ -9,7 +9,7 @@ from turnlog.projections.builtin.schedule import OWNED, is_due, schedule
 from turnlog.readers import EventRejectedError
 from turnlog.readers.chat_reader import ChatReader
 from turnlog.replay.effects import Blocking, Logic, pause
-from turnlog.replay.errors import CapabilityDriftError, NondeterminismError, RunBusyError, RunFailedError, RunLogError
+from turnlog.replay.errors import CapabilityDriftError, RunBusyError, RunFailedError, RunLogError
 from turnlog.replay.record.failures import description_in
 from turnlog.replay.record.journal import Journal, manifest_fields
 from turnlog.replay.record.operations import Payload
@@ -78,6 +78,7 @@ class Standing:
         if head > self.head:
             for row in self._log.iterate(self._run_id, self.head, types=_TYPES, until=head):
                 self._take(self._log.resolve(row))
+                self.head = row.sequence_number
             self.head = head
 
     def _take(self, row: Row) -> None:
@@ -123,8 +124,10 @@ def _check(standing: Standing, journal: Journal, terms: Terms) -> None:
     if standing.manifest is not None and digest(standing.manifest) != digest(journal.manifest):
         raise CapabilityDriftError(run_id, standing.manifest, journal.manifest)
     if None not in (terms.input, standing.input) and digest(terms.input) != digest(standing.input):
-        recorded, requested = (f"the input {to_json(each):.200}" for each in (standing.input, terms.input))
-        raise NondeterminismError(run_id, recorded, requested)
+        raise RunLogError(
+            f"the run {run_id!r} was started with the input {to_json(standing.input):.200}, "
+            f"not {to_json(terms.input):.200}; use a new run id"
+        )
     # A sub-run is executed again only where its parent's record says that it is to be tried again.
     if standing.status == "failed" and not terms.retry and not terms.parent_run_id:
         error = description_in(standing.ending)

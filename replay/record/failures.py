@@ -2,14 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
+from wsgiref.headers import Headers
 
 from turnlog.replay.errors import RecordedError
 from turnlog.replay.record.values import UnrecordableError, as_recorded
 from turnlog.schemas.run_events import Error
 
 # What the handlers of providers' errors read. Other attributes may hold a request with its credentials.
-_KEPT_ATTRIBUTES = ("status_code", "status", "code", "type", "param", "message", "body", "request_id", "errno")
+_KEPT_ATTRIBUTES = (
+    "status_code",
+    "status",
+    "code",
+    "type",
+    "param",
+    "message",
+    "body",
+    "request_id",
+    "errno",
+    "reason",
+    "returncode",
+)
+_KEPT_HEADERS = ("retry-after", "retry-after-ms", "x-request-id", "request-id")
 _MAX_MEMBERS = 100
 _OPERATIONS = "_turnlog_operations"
 
@@ -96,19 +111,23 @@ def _subclasses_of(kind: type[Exception]) -> Iterator[type[Exception]]:
 
 
 class _WithRecordedMessage:
-    args: tuple[Any, ...]
+    recorded_message: str
 
     def __str__(self) -> str:
-        return str(self.args[0])
+        return self.recorded_message
 
 
 def _instance_of(kind: type[Exception], message: str, attributes: dict[str, Any]) -> Exception:
-    if kind.__str__ not in (BaseException.__str__, OSError.__str__):
-        # The class would build its message from fields that were not recorded.
-        namespace = {"__module__": kind.__module__, "__qualname__": kind.__qualname__}
+    arguments = tuple(attributes.get("args", [message]))
+    if kind.__str__ is not BaseException.__str__ or str(BaseException(*arguments)) != message:
+        # The class may build its message from fields that were not recorded.
+        namespace = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "recorded_message": message}
         kind = type(kind.__name__, (_WithRecordedMessage, kind), namespace)
     error = kind.__new__(kind)
-    error.args = (message,)
+    error.args = arguments
+    if response := attributes.get("response"):
+        headers = Headers(list(response["headers"].items()))
+        vars(error)["response"] = SimpleNamespace(status_code=response["status_code"], headers=headers)
     for name in attributes.keys() & set(_KEPT_ATTRIBUTES):
         with suppress(AttributeError):  # it is a property
             setattr(error, name, attributes[name])
@@ -122,6 +141,14 @@ def _attributes_of(error: BaseException) -> dict[str, Any]:
             value = as_recorded(getattr(error, name))
             if value is not None or name in vars(error):
                 attributes[name] = value
+    # Arguments that the message does not show may be secret.
+    message = str(error)
+    if error.args != (message,) and all(type(each) in (str, int) and str(each) in message for each in error.args):
+        attributes["args"] = list(error.args)
+    with suppress(AttributeError, TypeError, ValueError):
+        response: Any = vars(error).get("response")
+        headers = {name: str(response.headers[name]) for name in _KEPT_HEADERS if name in response.headers}
+        attributes["response"] = {"status_code": int(response.status_code), "headers": headers}
     return attributes
 
 

@@ -19,6 +19,7 @@ from turnlog.replay.record.slots import Slots
 from turnlog.schemas import Row
 from turnlog.schemas.ownership import RUN_RESUMED, epoch_of
 from turnlog.schemas.run_events import CALL_REUSED
+from turnlog.schemas.times import now_us
 
 HISTORY_TYPES = (*OPERATION_TYPES, RUN_RESUMED, "RunFailed", "RunRetried", "RunForked")
 
@@ -39,6 +40,7 @@ class History:
         self.slots = Slots()
         self._sections: dict[str | None, Section] = {None: self.root}
         self._started_during: dict[str, list[Operation]] = defaultdict(list)
+        self._last_number = 0
         self._causes_of_failure: set[str] = set()
         self._open_tools_from_0_1: set[Operation] = set()
 
@@ -56,9 +58,12 @@ class History:
                 "make its call again; a scrub hook must keep the fields that turnlog adds"
             )
 
-    def add(self, event_type: str, payload: Payload, moment: Moment) -> Operation | None:
-        """Take in a row, and return the operation that it concerns."""
+    def add(self, event_type: str, payload: Payload, moment: Moment | None = None) -> Operation | None:
+        """Take in a row, and return the operation that it concerns. A row that is being written has no `moment`."""
+        moment = moment or Moment(self._last_number + 1, now_us())
+        self._last_number = moment.sequence_number
         if event_type == "RunFailed":
+            self._note_uncaught(payload)
             self._causes_of_failure = set(mapping(payload.get("error")).get("causedBy", ()))
             return None
         if event_type in ("RunRetried", "RunForked"):
@@ -114,8 +119,13 @@ class History:
             operation.is_optional = kind == "model" or self._may_be_inside_a_tool(operation)
             if kind == "tool":
                 self._open_tools_from_0_1.add(operation)
+        if namesake := self.operations.get(operation.id):
+            namesake.id += f" at row {namesake.start.sequence_number}"
+            self.operations[namesake.id] = namesake
         self.operations[operation.id] = operation
         section.operations.append(operation)
+        if failed := self.operations.get(payload.get("afterFailure", "")):
+            failed.was_got_over = True
         if "during" in payload:
             self._started_during[payload["during"]].append(operation)
         return operation
@@ -124,15 +134,21 @@ class History:
         return any(tool.section is operation.section for tool in self._open_tools_from_0_1)
 
     def _reuse(self, payload: Payload, moment: Moment) -> Operation:
+        earlier = self.operations[payload["reuses"]]
+        outcome = earlier.outcome
         operation = self._start(payload["kind"], payload, moment)
-        operation.outcome = self.slots.finished[operation.slot].outcome
+        operation.outcome = outcome
         operation.end = moment
+        operation.was_got_over = earlier.was_got_over
+        if operation.has_failed:
+            self.slots.set_free(operation)
         return operation
 
     def _end(self, operation: Operation, payload: Payload, moment: Moment, *, has_succeeded: bool) -> None:
         self._open_tools_from_0_1.discard(operation)
         started_meanwhile = self._started_during.pop(operation.id, [])
         if not has_succeeded:
+            self._note_uncaught(payload)
             # A thread that was given an outer handle may have made them for this operation, and will on its next try.
             for each in started_meanwhile:
                 self.slots.set_free(each)
@@ -156,6 +172,12 @@ class History:
         self.slots.finished[operation.slot] = operation
         if operation.is_from_0_1 and operation.kind == "model":
             operation.is_optional = self._may_be_inside_a_tool(operation)
+
+    def _note_uncaught(self, failure: Payload) -> None:
+        """What has led to a failure was not got over, even if the agent has cleaned up after it."""
+        for operation_id in mapping(failure.get("error")).get("causedBy", ()):
+            if operation_id in self.operations:
+                self.operations[operation_id].was_got_over = False
 
     def _forgive(self, section: Section) -> None:
         """Let what has ended the run be tried again. A failure that the agent got over stays, with its sequel."""

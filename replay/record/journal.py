@@ -1,10 +1,12 @@
 """One run's connection to the log."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from turnlog.producers.writer import Writer
+from turnlog.readers import DatabaseUnavailableError
 from turnlog.readers.chat_reader import ChatReader
 from turnlog.replay.effects import Blocking, Logic
 from turnlog.replay.errors import RunLogError
@@ -15,6 +17,8 @@ from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.payloads.manifests import hash_of
 
 T = TypeVar("T")
+
+_RETRY_AFTER_S = 0.25
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Journal:
     """How long to wait for an event to be stored."""
     manifest_hash: str | None = None
     """It is set once the manifest is stored, which an empty one is not."""
+    _has_read: bool = False
 
     def write(self, event_type: str, payload: object, **fields: Any) -> str:
         """Queue an event of the run, and return its id."""
@@ -49,19 +54,33 @@ class Journal:
     def wait_for(self, event_id: str) -> Row:
         """Return the event's row once it is stored. What this writer wrote to the run before it is then stored too."""
         try:
-            return self.log.wait_for(self.run_id, event_id, self.timeout_s)
+            return self._patiently(lambda: self.log.wait_for(self.run_id, event_id, self.timeout_s))
         except (TurnlogError, TimeoutError) as error:
             raise RunLogError(f"the run {self.run_id!r} cannot be recorded: {error}") from error
 
     def reading(self, read: Callable[[], T]) -> Logic[T]:
         """Run a function that reads the log, off the event loop."""
         try:
-            result: T = yield Blocking(read)
+            result: T = yield Blocking(lambda: self._patiently(read))
         except RunLogError:
             raise
         except TurnlogError as error:
             raise RunLogError(f"the run {self.run_id!r} cannot be read: {error}") from error
         return result
+
+    def _patiently(self, read: Callable[[], T]) -> T:
+        """Ride out a restart of Postgres. A first read that fails is raised, since the address may be wrong."""
+        deadline = time.monotonic() + self.timeout_s
+        while True:
+            try:
+                result = read()
+            except DatabaseUnavailableError:
+                if not self._has_read or time.monotonic() > deadline:
+                    raise
+                time.sleep(_RETRY_AFTER_S)
+            else:
+                self._has_read = True
+                return result
 
     def read_history(self) -> History:
         """Return what the stored rows say that the run has done."""

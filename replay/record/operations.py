@@ -40,7 +40,7 @@ OPERATION_TYPES = (CALL_REUSED, *(name for types in ROW_TYPES.values() for name 
 
 
 class Moment(NamedTuple):
-    """The place and the time of a row. Both are 0 for a row of the present execution."""
+    """The place and the time of a row. Those of the present execution are only counted on from the last stored one."""
 
     sequence_number: int = 0
     time_us: int = 0
@@ -99,6 +99,8 @@ class Operation:
     """A step's failed attempts since the run was last retried."""
     is_optional: bool = False
     """Whether a resume may leave it out without straying."""
+    was_got_over: bool = False
+    """Whether the agent caught its failure and went on to other effects, which another outcome would not undo."""
     must_run_again: bool = False
     """Whether it is, or holds, a call that a later attempt must make anew."""
 
@@ -125,7 +127,7 @@ def key_of(kind: Kind, fields: Payload) -> str:
 
 
 def likeness_of_branches(one: Payload, other: Payload) -> int:
-    """Return how many marks the branches have in common that made the two starts. `engine/branches.py` makes them."""
+    """Return how many marks the branches that made the two starts share. See `engine/ordering/branches.py`."""
     return len(set(one.get("branch", ())).intersection(other.get("branch", ())))
 
 

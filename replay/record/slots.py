@@ -34,6 +34,18 @@ class Slots:
         outer_slot = _outer_slot_of(section)
         return digest([outer_slot, name, len(self._known[outer_slot, name])])
 
+    def reusable(self, slot: str, section: Section) -> Operation | None:
+        """Return the operation whose outcome the next one in the slot gets: a success, or a failure that was got over.
+
+        An agent that repeats a failed call itself, in the same section, wants another try.
+        """
+        earlier = self.finished.get(slot)
+        if earlier is None:
+            earlier = self.latest.get(slot)
+            if earlier is None or not (earlier.has_failed and earlier.was_got_over) or earlier.section is section:
+                return None
+        return None if earlier.must_run_again else earlier
+
     def fill(self, operation: Operation) -> None:
         """Give the slot of an operation that has been started to no other in its section."""
         name = _name_of(operation.kind, operation.started)

@@ -45,6 +45,13 @@ def test_each_id_is_numbered_once_with_no_gap_and_linked(batch):
         assert [row.prev_hash for row in chain] == [bytes(32)] + [row.row_hash for row in chain[:-1]]
 
 
+def test_a_fence_counts_within_its_own_batch_and_no_row_keeps_a_condition():
+    fenced = {"fenced_by": "fence"}
+    batch = [event(id="early", attributes=fenced), event(id="fence"), event(id="late", attributes=fenced)]
+    early, _, late = from_scratch(batch).verdicts
+    assert (early.event.attributes, late) == ({}, "fenced")
+
+
 @given(colliding_events, colliding_events)
 def test_batch_boundaries_change_nothing(first, second):
     earlier = from_scratch(first)

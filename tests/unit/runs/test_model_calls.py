@@ -13,6 +13,7 @@ from support.agents import USAGE, ask, crashing
 from support.model_server import ModelServer, Reply, ToolCall
 from support.stacks import eventually
 from turnlog.producers import record_stream
+from turnlog.replay import RunFailedError
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 CHAT = {"model": "gpt-4o-mini", "messages": MESSAGES}
@@ -114,10 +115,21 @@ def test_subscribers_get_the_text_while_the_model_is_still_writing(runs, log, se
         running = pool.submit(
             runs.execute, "r", lambda run: ask(run, lambda: STREAMED["openai"](server.openai())) and 1
         )
-        eventually(lambda: deltas(log))
-        assert log.hydrate("r").messages[0]["status"] == "streaming"
-        server.release.set()
+        try:
+            eventually(lambda: deltas(log))
+            assert log.hydrate("r").messages[0]["status"] == "streaming"
+        finally:
+            server.release.set()
         running.result()
+
+
+def test_a_stream_that_breaks_off_ends_its_message(runs, log, server):
+    server.queue(Reply("One two three four.", break_after=3))
+    with pytest.raises(RunFailedError):
+        runs.execute("r", lambda run: ask(run, lambda: STREAMED["openai"](server.openai())))
+    assert [(each["content"], each["status"]) for each in log.hydrate("r").messages] == [
+        ("".join(deltas(log)), "truncated")
+    ]
 
 
 def test_a_stream_that_is_cut_off_starts_its_message_again(runs, log, world, server):
@@ -152,7 +164,7 @@ def test_a_providers_error_is_raised_again_on_a_resume(runs, world, server, prov
     def agent(run):
         with pytest.raises(ERRORS[provider]) as raised:
             ask(run, lambda: WHOLE[provider](client))
-        seen.append((str(raised.value), raised.value.code if provider == "gemini" else raised.value.status_code))
+        seen.append((str(raised.value), raised.value.response.status_code, getattr(raised.value, "status_code", None)))
         world.crash_once()
 
     with crashing():

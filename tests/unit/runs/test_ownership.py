@@ -11,6 +11,7 @@ import pytest
 from support.agents import ask, crashing
 from support.generated_agents import Process
 from support.stacks import eventually
+from turnlog.readers import DatabaseUnavailableError
 from turnlog.replay import RunBusyError, RunLogError, Runs
 from turnlog.schemas import Event
 from turnlog.schemas.records.removal import ERASED, EXPIRED
@@ -44,14 +45,9 @@ def test_a_slow_owner_keeps_the_run_for_many_leases(log, world):
 def test_an_owner_whose_rows_are_still_on_their_way_is_not_replaced(log, world):
     is_paying = threading.Event()
 
-    class Lagging:
-        """A reader whose sink has stopped after the run's first rows."""
-
-        def __getattr__(self, name):
-            return getattr(log, name)
-
-        def last_sequence_number(self, chat_id):
-            return log.last_sequence_number(chat_id) if any(log.dead_letters()) else 2
+    def last_sequence_number(chat_id):
+        """The sink seems to have stopped after the run's first rows."""
+        return log.last_sequence_number(chat_id) if any(log.dead_letters()) else 2
 
     def agent(run):
         return run.tool_call("pay", {}, lambda: [world.do("pay"), is_paying.set(), time.sleep(2)][0])
@@ -59,7 +55,11 @@ def test_an_owner_whose_rows_are_still_on_their_way_is_not_replaced(log, world):
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(Runs(log, log, lease=1).execute, "r", agent)
         is_paying.wait()
-        assert Runs(log, Lagging()).execute("r", agent) == first.result() == "pay 1"
+        assert (
+            Runs(log, Reader(log, last_sequence_number=last_sequence_number)).execute("r", agent)
+            == first.result()
+            == "pay 1"
+        )
     assert [letter.code for letter in log.dead_letters()] == ["sequence_conflict"]
 
 
@@ -102,3 +102,54 @@ def test_a_run_that_is_gone_is_refused(log, runs, world, event_type, fate, is_co
     with pytest.raises(RunLogError, match=f"is {fate}"):
         runs.execute("r", lambda run: world.tool(run, "pay"))
     assert world.effects == ["pay"]
+
+
+class Reader:
+    """The log, with some of its reads replaced."""
+
+    def __init__(self, log, **reads):
+        self._log = log
+        vars(self).update(reads)
+
+    def __getattr__(self, name):
+        return getattr(self._log, name)
+
+
+def test_a_tool_is_called_and_its_result_given_only_once_their_rows_are_stored(log):
+    confirmed = []
+
+    def wait_for(*arguments):
+        time.sleep(0.05)
+        confirmed.append(log.wait_for(*arguments).event_type)
+
+    def agent(run):
+        return [run.tool_call("pay", {}, lambda: confirmed[-1]), confirmed[-1]]
+
+    output = Runs(log, Reader(log, wait_for=wait_for)).execute("r", agent)
+    assert output == ["harness.tool_call.started", "harness.tool_call.succeeded"]
+
+
+def test_an_owner_keeps_its_lease_while_it_reads_a_long_history(log):
+    def iterate(*arguments, types, **options):
+        if "StepCompleted" in types:
+            time.sleep(1)
+        return log.iterate(*arguments, types=types, **options)
+
+    Runs(log, Reader(log, iterate=iterate), lease=0.6).execute("r", lambda _: None)
+    assert [row.event_type for row in log.iterate("r")][:3] == ["RunStarted", "RunHeartbeat", "RunHeartbeat"]
+
+
+def test_a_run_rides_out_a_restart_of_postgres_but_not_a_wrong_address(log):
+    def away_for(times, read):
+        errors = [DatabaseUnavailableError("Postgres is away")] * times
+
+        def reading(*arguments):
+            if errors:
+                raise errors.pop()
+            return read(*arguments)
+
+        return reading
+
+    assert Runs(log, Reader(log, wait_for=away_for(2, log.wait_for))).execute("r", lambda _: 1) == 1
+    with pytest.raises(RunLogError, match="Postgres is away"):
+        Runs(log, Reader(log, last_sequence_number=away_for(1, log.last_sequence_number))).execute("s", list)

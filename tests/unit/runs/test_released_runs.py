@@ -8,7 +8,7 @@ import pytest
 from support import released_agents as agents
 from support.manual import ROOT
 from turnlog.replay import NondeterminismError
-from turnlog.replay.engine import turnstile
+from turnlog.replay.engine.ordering import turnstile
 
 
 @pytest.fixture

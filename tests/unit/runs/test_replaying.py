@@ -8,13 +8,23 @@ import threading
 import time
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
+from uuid import UUID
 
 import pytest
 
 from support.agents import USAGE, ask, crashing, raising
 from turnlog.producers import keep_only
-from turnlog.replay import MemoryLog, NondeterminismError, RunLogError, Runs
-from turnlog.replay.engine import turnstile
+from turnlog.replay import (
+    MemoryLog,
+    NondeterminismError,
+    RunFailedError,
+    RunLogError,
+    Runs,
+    RunSuspended,
+    StepFailedError,
+    ToolCallFailedError,
+)
+from turnlog.replay.engine.ordering import turnstile
 
 
 @pytest.fixture
@@ -92,13 +102,12 @@ def test_a_call_that_timed_out_times_out_again_and_is_not_made(runs, log, world)
         with suppress(TimeoutError):
             async with asyncio.timeout(0.2):
                 await run.tool_call("slow", {}, slow)
-        await world.tool(run, "fallback")
         world.crash_once()
 
     with crashing():
         asyncio.run(runs.execute_async("r", agent))
     asyncio.run(runs.execute_async("r", agent))
-    assert (world.effects, log.hydrate("r").pending_tool_calls) == (["slow", "fallback"], [])
+    assert (world.effects, log.hydrate("r").pending_tool_calls) == (["slow"], [])
 
 
 def test_a_run_that_is_cancelled_from_outside_resumes_at_once(runs, world):
@@ -265,7 +274,7 @@ def test_another_input_is_refused(runs, world):
 
     with crashing():
         runs.execute("r", agent, input={"order": 1})
-    with pytest.raises(NondeterminismError, match=r'{"order":1}.*{"order":2}'):
+    with pytest.raises(RunLogError, match=r'{"order":1}.*{"order":2}'):
         runs.execute("r", agent, input={"order": 2})
     assert runs.execute("r", agent) == {"order": 1}
 
@@ -309,3 +318,153 @@ def test_a_change_to_a_result_does_not_reach_the_record(runs):
     with pytest.raises(Exception, match="ValueError"):
         runs.execute("r", lambda run: run.step("s", body, backoff=0))
     assert seen == [[1]] * 3
+
+
+@pytest.mark.parametrize("ending", [list, raising(NameError("a bad release"))], ids=["returns", "raises"])
+@pytest.mark.parametrize("in_a_step", [False, True])
+def test_code_that_ends_before_its_record_does_has_strayed(runs, world, ending, in_a_step):
+    def execute(body):
+        return runs.execute("r", (lambda run: run.step("s", body)) if in_a_step else body)
+
+    def paying(run):
+        return [world.tool(run, "refund"), world.crash_once()][0]
+
+    with crashing():
+        execute(paying)
+    with pytest.raises(NondeterminismError, match="the tool refund"):
+        execute(lambda _: ending())
+    assert (execute(paying), world.effects) == ("refund 1", ["refund"])
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_thread_beside_a_step_cannot_stray(runs, world):
+    amounts = [40, 41]
+
+    def agent(run):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: time.sleep(0.05) or world.tool(run, "refund", amounts.pop(0)))
+            run.step("s", lambda _: time.sleep(0.2))
+        world.crash_once()
+
+    with crashing():
+        runs.execute("r", agent)
+    with pytest.raises(NondeterminismError):
+        runs.execute("r", agent)
+    assert world.effects == [("refund", 40)]
+
+
+@pytest.mark.usefixtures("impatient", "quick_suspensions")
+def test_a_stray_beside_an_approval_is_reported(runs, world):
+    async def execute(*names):
+        async def agent(run):
+            await asyncio.gather(run.approval("ok"), *(world.tool(run, name) for name in names))
+
+        await asyncio.wait_for(runs.execute_async("r", agent), 10)
+
+    with pytest.raises(RunSuspended):
+        asyncio.run(execute("a", "b"))
+    with pytest.raises(NondeterminismError, match="the tool b"):
+        asyncio.run(execute("a"))
+
+
+def test_tasks_may_pass_a_semaphore_in_another_order(runs, world):
+    orders = ["abcd", "dcba"]
+
+    async def pay(run, gate, name):
+        async with gate:
+            await run.tool_call("pay", name, lambda: world.do(name))
+            if name == "b":
+                world.crash_once()
+
+    async def agent(run):
+        gate = asyncio.Semaphore(1)
+        async with asyncio.TaskGroup() as group:
+            for name in orders.pop(0):
+                group.create_task(pay(run, gate, name))
+
+    with pytest.raises(BaseExceptionGroup):
+        asyncio.run(runs.execute_async("r", agent))
+    asyncio.run(runs.execute_async("r", agent))
+    assert sorted(world.effects) == list("abcd")
+
+
+def test_a_race_has_the_same_winner_for_an_agent_that_is_slow_to_look(runs):
+    def agent(run):
+        with ThreadPoolExecutor(2) as pool:
+            quotes = [pool.submit(run.step, name, lambda _, s=s: time.sleep(s)) for name, s in (("a", 0.3), ("b", 0))]
+            time.sleep(0.03)
+            seen.append([quotes.index(each) for each in wait(quotes, None, FIRST_COMPLETED).done])
+        raise KeyboardInterrupt
+
+    seen = []
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            runs.execute("r", agent)
+    assert seen == [[1], [1]]
+
+
+def test_a_time_out_during_a_replay_does_not_pay_again(runs, world):
+    pauses_s = [0, 0.5]
+
+    async def pay(run):
+        while True:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(
+                    run.tool_call("pay", {}, lambda: asyncio.sleep(0.05, world.do("pay"))), 0.3
+                )
+
+    async def poll(run):
+        await asyncio.sleep(pauses_s.pop(0))
+        await run.tool_call("poll", {}, list)
+
+    async def agent(run):
+        await asyncio.gather(pay(run), poll(run))
+        world.crash_once()
+
+    with crashing():
+        asyncio.run(runs.execute_async("r", agent))
+    asyncio.run(runs.execute_async("r", agent))
+    assert world.effects == ["pay"]
+
+
+def test_branches_that_differ_only_by_a_uuid_are_told_apart(runs, world):
+    users = [UUID(int=1), UUID(int=2)]
+    seen = []
+
+    async def serve(run, user):
+        return str(user), (await ask(run, world.answer))["text"]
+
+    async def agent(run):
+        seen.append(dict(await asyncio.gather(*(serve(run, user) for user in users))))
+        users.reverse()
+        world.crash_once()
+
+    with crashing():
+        asyncio.run(runs.execute_async("r", agent))
+    asyncio.run(runs.execute_async("r", agent))
+    assert seen[0] == seen[1]
+
+
+def test_the_causes_of_a_failure_are_the_same_on_a_resume(runs, world):
+    seen = []
+
+    def agent(run):
+        with pytest.raises(StepFailedError) as raised:
+            run.step("s", lambda step: step.tool_call("get", {}, raising(KeyError("k"))), attempts=1)
+        tool = raised.value.__cause__
+        seen.append((type(tool), tool.cause_code, isinstance(tool.__cause__, KeyError), tool.__cause__.args))
+        world.crash_once()
+
+    with crashing():
+        runs.execute("r", agent)
+    runs.execute("r", agent)
+    assert seen == [(ToolCallFailedError, "KeyError", True, ("k",))] * 2
+
+
+def test_another_producers_rows_do_no_harm(runs, log):
+    log.write("RunStarted", chat_id="r")
+    log.write("StepAttemptStarted", {"callKey": "k"}, chat_id="r")
+    log.write("RunFailed", {"error": "boom"}, chat_id="r")
+    with pytest.raises(RunFailedError, match="boom"):
+        runs.execute("r", lambda _: 1)
+    assert runs.execute("r", lambda _: 1, retry=True) == 1

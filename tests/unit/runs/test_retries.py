@@ -1,14 +1,18 @@
 """What a step's later attempt, and a retry of a failed run, make again."""
 
 import asyncio
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from datetime import datetime
+from itertools import count
 
 import pytest
 
 from support.agents import ask, crashing, raising
-from turnlog.replay import RunFailedError, StepFailedError, ToolCallFailedError, idempotency_key
+from turnlog.replay import RunFailedError, RunSuspended, StepFailedError, ToolCallFailedError, idempotency_key
+from turnlog.replay.engine import execution
 from turnlog.schemas import TurnlogError
 
 
@@ -168,3 +172,118 @@ def test_a_retry_of_the_run_repeats_only_the_failure_that_ended_it(runs, world):
         runs.execute("r", agent)
     assert runs.execute("r", agent, retry=True) == "ship 3"
     assert world.effects == [("pay", "fell back"), "alert", "ship"]
+
+
+def retried_once(body):
+    """Return an agent whose one step fails once, after its body has done everything."""
+    flaky = failing(1, list)
+    return lambda run: run.step("s", lambda step: [body(step), flaky()], backoff=0)
+
+
+def test_a_later_attempt_gives_each_branch_its_own_result(runs, world):
+    delays_s = {"ann": [0, 0.2], "bob": [0.2, 0]}
+    codes = count()
+
+    def serve(step, name):
+        time.sleep(delays_s[name].pop(0))
+        world.tool(step, "mail", [name, step.tool_call("voucher", {}, lambda: next(codes))])
+
+    def body(step):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(serve, [step, step], delays_s))
+
+    runs.execute("r", retried_once(body))
+    assert world.effects == [("mail", ["ann", 0]), ("mail", ["bob", 1])]
+
+
+def test_a_race_has_the_same_winner_in_a_later_attempt(runs, world):
+    def quote(step, name, delay_s):
+        return step.tool_call("quote", name, lambda: time.sleep(delay_s) or name)
+
+    def body(step):
+        with ThreadPoolExecutor(2) as pool:
+            quotes = [pool.submit(quote, step, "slow", 0.2), pool.submit(quote, step, "fast", 0.05)]
+            world.tool(step, "book", next(as_completed(quotes)).result())
+
+    runs.execute("r", retried_once(body))
+    assert world.effects == [("book", "fast")]
+
+
+def test_a_later_attempt_may_leave_out_a_call_of_an_earlier_one(runs, world):
+    names = [["look", "pay"], ["pay"]]
+    step = retried_once(lambda step: [world.tool(step, name) for name in names.pop(0)])
+    runs.execute("r", lambda run: run.tool_call("outer", {}, lambda: step(run)))
+    assert world.effects == ["look", "pay"]
+
+
+def test_a_failure_that_was_got_over_stays_in_a_later_attempt(runs, world):
+    card = failing(1, lambda: world.do("card"))
+
+    def body(step):
+        try:
+            step.tool_call("card", {}, card)
+        except ToolCallFailedError:
+            world.tool(step, "bank")
+
+    runs.execute("r", retried_once(body))
+    assert world.effects == ["bank"]
+
+
+def test_a_failure_that_was_only_reported_is_tried_again(runs, world):
+    card = failing(1, lambda: world.do("card"))
+
+    def body(step):
+        try:
+            step.tool_call("card", {}, card)
+        except ToolCallFailedError:
+            world.tool(step, "alert")
+            raise
+
+    runs.execute("r", lambda run: run.step("s", body, attempts=2, backoff=0))
+    assert world.effects == ["alert", "card"]
+
+
+def test_a_finished_tool_is_not_made_again_for_the_model_that_it_asked(runs, world):
+    def body(step):
+        step.tool_call("mail", {}, lambda: world.do("mail", ask(step, world.answer)["text"]))
+
+    runs.execute("r", retried_once(body))
+    assert world.effects == [("mail", "answer 1")]
+
+
+def test_a_thread_that_was_given_the_outer_handle_does_not_pay_again(runs, world):
+    def agent(run):
+        def body(_):
+            with ThreadPoolExecutor(1) as pool:
+                pool.submit(world.tool, run, "refund").result()
+
+        retried_once(body)(run)
+
+    runs.execute("r", agent)
+    assert world.effects == ["refund"]
+
+
+def test_a_step_that_waits_for_its_failed_sibling_does_not_hold_the_run(runs, monkeypatch):
+    monkeypatch.setattr(execution, "_DRAIN_STEPS_S", 0.1)
+
+    async def agent(run):
+        await asyncio.gather(
+            run.step("consume", lambda _: asyncio.Queue().get()), run.step("produce", raising(OSError()), attempts=1)
+        )
+
+    with pytest.raises(RunFailedError, match="OSError"):
+        asyncio.run(asyncio.wait_for(runs.execute_async("r", agent), 10))
+
+
+def test_a_fork_inherits_what_an_unfinished_sub_run_has_paid(runs, log, world):
+    def agent(run):
+        return run.sub_run("child", lambda child: [world.tool(child, "pay"), child.approval("ship").by])
+
+    with pytest.raises(RunSuspended) as origin:
+        runs.execute("r", agent)
+    runs.fork("r", log.last_sequence_number("r"), "f")
+    with pytest.raises(RunSuspended) as forked:
+        runs.execute("f", agent)
+    assert forked.value.approvals != origin.value.approvals
+    runs.answer(*forked.value.approvals[0], "approve", by="ann")
+    assert (runs.execute("f", agent), world.effects) == (["pay 1", "ann"], ["pay"])

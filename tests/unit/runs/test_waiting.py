@@ -15,6 +15,7 @@ from turnlog.replay import (
     AlreadyAnsweredError,
     AnswerRefusedError,
     InvalidAnswerError,
+    RunLogError,
     Runs,
     RunSuspended,
     UnknownApprovalError,
@@ -179,6 +180,34 @@ def test_of_an_approval_and_a_sleep_the_earlier_wins(runs, log, is_answered, win
         runs.answer("r", "a", "approve", by="ann")
     eventually(lambda: datetime.now(UTC) > wake_at)
     assert (asyncio.run(runs.execute_async("r", agent)), log.hydrate("r").interrupts[0]["status"]) == (winner, status)
+
+
+def test_an_approval_does_not_take_the_answer_to_another_request_of_its_name(runs, log, refunds):
+    log.write("interrupt.requested", {"interruptId": "refund", "usd": 1}, chat_id="r")
+    runs.answer("r", "refund", "approve", by="ann")
+    assert suspension_of(lambda: runs.execute("r", refunds)).approvals == [("r", "refund-2")]
+
+
+def test_an_answer_that_comes_while_the_owner_lets_go_makes_the_run_due(runs, log, refunds, monkeypatch):
+    send = log.send
+
+    def answering_first(event):
+        if event.event_type == "RunSuspended":
+            resolve_interrupt(log, "refund", "approve", chat_id="r")
+        send(event)
+
+    monkeypatch.setattr(log, "send", answering_first)
+    runs.register("refunds", refunds)
+    suspension_of(lambda: runs.execute("r", "refunds"))
+    assert [each.chat_id for each in log.due_runs(["refunds"])] == ["r"]
+
+
+@pytest.mark.parametrize(
+    "wait", [lambda run: run.approval("a"), lambda run: run.sub_run("child", lambda child: child.sleep(60))]
+)
+def test_a_tools_function_cannot_wait(runs, wait):
+    with pytest.raises(RunLogError, match=r"the tool refund .* cannot wait"):
+        runs.execute("r", lambda run: run.tool_call("refund", {}, lambda: wait(run)))
 
 
 @contextmanager

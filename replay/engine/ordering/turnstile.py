@@ -11,7 +11,8 @@ from concurrent.futures import Future
 from typing import NamedTuple
 
 from turnlog.replay.effects import fire, new_signal
-from turnlog.replay.engine.matching import Request, strayed, time_to_come_s
+from turnlog.replay.engine.ordering.branches import is_queued_at_a_lock
+from turnlog.replay.engine.ordering.matching import Request, strayed, time_to_come_s
 from turnlog.replay.record.history import History
 from turnlog.replay.record.operations import Moment, Operation, Section
 
@@ -113,6 +114,8 @@ class Turnstile:
         new = [request for request in self._held if request.operation is None]
         if self._is_replaced(awaited, new):
             self._missing[awaited] = None
+        if self._stalled_s >= _PATIENCE_FOR_OPTIONAL_S and self._make_way_for(awaited):
+            return
         is_optional = awaited not in self._missing and self._is_optional(awaited)
         if self._stalled_s < self._patience_for(awaited, is_optional):
             return
@@ -123,6 +126,19 @@ class Turnstile:
             self._advance()
         elif (self._held or waiting) and not is_any_call_under_way:
             raise strayed(self._run_id, awaited, [*new, *self._held, *waiting][0])
+
+    def _make_way_for(self, awaited: Operation) -> bool:
+        """Let other branches make their calls if they hold a semaphore for which the awaited operation's is waiting."""
+        branches = [operation.started.get("branch") for operation in self._missing]
+        others = [each for each in self._held if "branch" in each.fields and each.fields["branch"] not in branches]
+        if not others or not is_queued_at_a_lock(awaited.started.get("branch", ()), others[0].loop):
+            return False
+        for request in others:
+            fire(self._held.pop(request))
+        self._skips_all = True
+        self._stalled_s = 0
+        self._advance()
+        return True
 
     def _patience_for(self, operation: Operation, is_optional: bool) -> float:
         if is_optional:

@@ -1,5 +1,6 @@
 """Finding the recorded operation that a resumed agent is asking for."""
 
+import asyncio
 from collections import defaultdict, deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -50,6 +51,11 @@ class Request:
     matched: Future[None] = field(default_factory=new_signal)
     is_being_made: bool = False
     """Whether the present execution has let it go ahead, rather than answer it from the history."""
+    is_calling: bool = False
+    """Whether its tool or model is being called right now."""
+    loop: asyncio.AbstractEventLoop | None = None
+    reused: Operation | None = None
+    """The earlier attempt's operation whose outcome it gets."""
     error: Exception | None = None
     """What its code has raised in the present execution."""
     wait: Wait | None = None
@@ -112,7 +118,7 @@ class Matcher:
         fire(request.matched)
 
     def give_back(self, operation: Operation) -> None:
-        """Offer an operation again whose request was cancelled before it got anywhere, since the agent may repeat it."""
+        """Offer an operation again whose request was cancelled early on, since the agent may repeat it."""
         self._unmatched[operation.section, operation.key].insert(0, operation)
 
     def next_in_sequence(self, section: Section) -> Operation | None:

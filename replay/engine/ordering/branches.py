@@ -10,13 +10,14 @@ import inspect
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import date
 from decimal import Decimal
 from enum import Enum
 from hashlib import sha256
 from itertools import islice
 from pathlib import PurePath
+from traceback import walk_stack
 from types import FrameType
 from typing import Any
 from uuid import UUID
@@ -24,6 +25,7 @@ from uuid import UUID
 Branch = threading.Thread | asyncio.Task[Any]
 
 _STARTS_OF_BRANCHES = ("asyncio.events", "concurrent.futures.thread", "threading")
+_ACQUIRING = (("asyncio.locks", "acquire"), ("threading", "acquire"))
 _MAX_FRAMES = 4
 _MAX_MEMBERS = 8
 _MAX_MARKS = 40
@@ -45,15 +47,51 @@ def current_branch() -> Branch:
 def marks_of_this_branch() -> list[str]:
     """Return the marks of the agent's outermost functions on the stack of the running thread or task."""
     frames = list(_agents_frames())[::-1][:_MAX_FRAMES]
-    facts = (fact for frame in frames for fact in _facts_about(frame))
+    return sorted(_marks_of(fact for frame in frames for fact in (*_facts_about(frame), _place_in(frame))))
+
+
+def is_queued_at_a_lock(marks: Collection[str], loop: asyncio.AbstractEventLoop | None) -> bool:
+    """Return whether a task of the loop, or else a thread, waits for a semaphore and is the branch with these marks."""
+    if loop:
+        stacks = [list(_frames_of_coroutine(task.get_coro())) for task in asyncio.all_tasks(loop)]
+    else:
+        stacks = [[frame for frame, _ in walk_stack(top)][::-1] for top in sys._current_frames().values()]
+    for stack in stacks:
+        if any((_module_of(frame), frame.f_code.co_name) in _ACQUIRING for frame in stack):
+            outermost = next(filter(_is_the_agents, stack), None)
+            if outermost and _marks_of(_facts_about(outermost)).issubset(marks):
+                return True
+    return False
+
+
+def _marks_of(facts: Iterator[str]) -> set[str]:
     hashes = (sha256(fact.encode(errors="replace")).hexdigest() for fact in islice(facts, _MAX_MARKS))
-    return sorted({each[:_MARK_DIGITS] for each in hashes})
+    return {each[:_MARK_DIGITS] for each in hashes}
+
+
+def _frames_of_coroutine(coroutine: Any) -> Iterator[FrameType]:
+    while frame := getattr(coroutine, "cr_frame", None):
+        yield frame
+        coroutine = coroutine.cr_await
+
+
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_the_agents(frame: FrameType) -> bool:
+    module = _module_of(frame)
+    return module not in _STARTS_OF_BRANCHES and not module.startswith(("turnlog.", "asyncio."))
+
+
+def _place_in(frame: FrameType) -> str:
+    return f"{frame.f_code.co_qualname} line {frame.f_lineno - frame.f_code.co_firstlineno}"
 
 
 def _agents_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__name__") not in _STARTS_OF_BRANCHES:
-        if not frame.f_globals.get("__name__", "").startswith(("turnlog.", "asyncio.")):
+    while frame and _module_of(frame) not in _STARTS_OF_BRANCHES:
+        if _is_the_agents(frame):
             yield frame
         frame = frame.f_back
 
@@ -61,7 +99,6 @@ def _agents_frames() -> Iterator[FrameType]:
 def _facts_about(frame: FrameType) -> Iterator[str]:
     code = frame.f_code
     yield code.co_qualname
-    yield f"{code.co_qualname} line {frame.f_lineno - code.co_firstlineno}"
     if code.co_name == "<lambda>":
         yield f"lambda at {code.co_firstlineno}"
     arguments = inspect.getargvalues(frame)
@@ -69,7 +106,8 @@ def _facts_about(frame: FrameType) -> Iterator[str]:
         value = arguments.locals.get(name)
         yield from _plain_fact(name, value)
         for label, member in islice(_members_of(value), _MAX_MEMBERS):
-            yield from _plain_fact(f"{name}.{label}", member)
+            if not str(label).startswith("_"):
+                yield from _plain_fact(f"{name}.{label}", member)
     # A closure's lists and dicts are mostly what the branches share and change.
     for name in code.co_freevars:
         yield from _plain_fact(name, arguments.locals.get(name))
