@@ -45,6 +45,9 @@ class Reader(ABC):
         self.response_id = ""
         self.pieces: list[str] = []
         self.calls: list[DraftCall] = []
+        self.open_calls: dict[int | None, DraftCall] = {}
+        """These are the calls that later chunks may add to, by the index with which the stream names them."""
+        self.last_usage: Usage | None = None
 
     @staticmethod
     @abstractmethod
@@ -55,9 +58,9 @@ class Reader(ABC):
     def add(self, data: Json) -> None:
         """Take a whole response or the next chunk. This does not raise, whatever fields it has."""
 
-    @abstractmethod
     def usage(self) -> Usage | None:
         """Return the usage, or None if the provider has not reported it."""
+        return self.last_usage
 
     def start_call(self, name: str = "", call_id: str = "") -> DraftCall:
         """Add a tool call after the others, and return it."""

@@ -1,7 +1,7 @@
 """This module reads Anthropic's messages, and those of its beta API."""
 
 from turnlog.conversations.fields import Json, find, integer_at, objects_at, text_at
-from turnlog.conversations.reader import DraftCall, Reader
+from turnlog.conversations.reader import Reader
 from turnlog.conversations.usage import UsageSpelling, read_usage, sum_usage
 from turnlog.schemas.run_events import Usage
 
@@ -25,7 +25,6 @@ class AnthropicReader(Reader):
         super().__init__()
         self._counts: Json = {}
         self._counts_are_final = False
-        self._open_calls: dict[int | None, DraftCall] = {}
 
     @staticmethod
     def recognizes(data: Json) -> bool:
@@ -77,11 +76,11 @@ class AnthropicReader(Reader):
         elif kind == "tool_use":
             call = self.start_call(name=text_at(block, "name"), call_id=text_at(block, "id"))
             call.add_arguments(find(block, "input"))
-            self._open_calls[index] = call
+            self.open_calls[index] = call
 
     def _add_delta(self, index: int | None, delta: object) -> None:
         kind = text_at(delta, "type")
         if kind == "text_delta":
             self.pieces.append(text_at(delta, "text"))
-        elif kind == "input_json_delta" and index in self._open_calls:
-            self._open_calls[index].add_arguments(find(delta, "partial_json"))
+        elif kind == "input_json_delta" and index in self.open_calls:
+            self.open_calls[index].add_arguments(find(delta, "partial_json"))

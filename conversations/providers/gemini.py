@@ -29,7 +29,6 @@ class GeminiReader(Reader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._usage: Usage | None = None
         self._earlier_usage: Usage | None = None
         self._has_finished = False
         self._open_call: DraftCall | None = None
@@ -49,7 +48,7 @@ class GeminiReader(Reader):
         if self._has_finished and response_id != self.response_id:
             self._start_another_response()
         self.response_id = response_id
-        self._usage = read_usage(find(data, *_COUNTS), USAGE) or self._usage
+        self.last_usage = read_usage(find(data, *_COUNTS), USAGE) or self.last_usage
 
         first = next((each for each in objects_at(data, "candidates") if not each.get("index")), None)
         self._has_finished |= find(first, "finishReason", "finish_reason") is not None
@@ -62,12 +61,12 @@ class GeminiReader(Reader):
 
     def usage(self) -> Usage | None:
         """Return the sum of each response's last usage. A stream has several when the SDK calls functions itself."""
-        return sum_usage([self._earlier_usage, self._usage])
+        return sum_usage([self._earlier_usage, self.last_usage])
 
     def _start_another_response(self) -> None:
         # A new id alone does not show this: when the SDK continues an unfinished response, it adds up the counts.
         self._earlier_usage = self.usage()
-        self._usage = None
+        self.last_usage = None
         self._has_finished = False
 
     def _add_call(self, part: object) -> None:

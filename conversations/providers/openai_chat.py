@@ -3,7 +3,6 @@
 from turnlog.conversations.fields import Json, find, integer_at, objects_at, text_at
 from turnlog.conversations.reader import DraftCall, Reader
 from turnlog.conversations.usage import UsageSpelling, read_usage
-from turnlog.schemas.run_events import Usage
 
 USAGE = UsageSpelling(
     input=("prompt_tokens",),
@@ -22,11 +21,6 @@ TEXT_PATHS = ("content", "refusal", "audio.transcript")
 class ChatReader(Reader):
     """This reader takes a completion or its chunks, which differ only in having a `message` or a `delta`."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._usage: Usage | None = None
-        self._open_calls: dict[int | None, DraftCall] = {}
-
     @staticmethod
     def recognizes(data: Json) -> bool:
         """Tell whether the value has choices and another sign of a completion, since a quiz has choices too."""
@@ -41,7 +35,7 @@ class ChatReader(Reader):
         self.response_id = text_at(data, "id") or self.response_id
         choice = _first_choice(data)
         counts = find(data, "usage", "x_groq.usage") or find(choice, "usage")
-        self._usage = read_usage(counts, USAGE) or self._usage
+        self.last_usage = read_usage(counts, USAGE) or self.last_usage
 
         message = find(choice, "delta", "message")
         if message is None:
@@ -54,10 +48,6 @@ class ChatReader(Reader):
             call = self._continued_call(part) if is_delta else self.start_call()
             _add_to_call(call, part)
 
-    def usage(self) -> Usage | None:
-        """Return the last usage that was reported."""
-        return self._usage
-
     def _add_text(self, message: object) -> None:
         self.pieces.extend(text_at(message, path) for path in TEXT_PATHS)
         for part in objects_at(message, "content"):
@@ -66,13 +56,13 @@ class ChatReader(Reader):
 
     def _continued_call(self, delta: Json) -> DraftCall:
         index = integer_at(delta, "index")
-        call = self._open_calls.get(index)
+        call = self.open_calls.get(index)
         call_id = text_at(delta, "id")
         if index is None and call_id:
             call = next((each for each in self.calls if each.call_id == call_id), call)
         if call is None or _starts_another_call(delta, call):
             call = self.start_call()
-        self._open_calls[index] = call
+        self.open_calls[index] = call
         return call
 
 

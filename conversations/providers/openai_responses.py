@@ -1,9 +1,8 @@
 """This module reads OpenAI's Responses API."""
 
 from turnlog.conversations.fields import Json, find, integer_at, objects_at, text_at
-from turnlog.conversations.reader import DraftCall, Reader
+from turnlog.conversations.reader import Reader
 from turnlog.conversations.usage import UsageSpelling, read_usage
-from turnlog.schemas.run_events import Usage
 
 USAGE = UsageSpelling(
     input=("input_tokens",),
@@ -33,11 +32,6 @@ _LAST_EVENTS = {"response.completed", "response.incomplete", "response.failed"}
 class ResponsesReader(Reader):
     """This reader takes a response or its events, the last of which repeats the whole response."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._usage: Usage | None = None
-        self._open_calls: dict[int | None, DraftCall] = {}
-
     @staticmethod
     def recognizes(data: Json) -> bool:
         """Tell whether the value is a response or one of its events."""
@@ -54,25 +48,21 @@ class ResponsesReader(Reader):
             self.pieces.append(text_at(data, "delta"))
         elif kind in _ITEM_EVENTS:
             self._set_call(index, data.get("item"))
-        elif kind == "response.function_call_arguments.delta" and index in self._open_calls:
-            self._open_calls[index].add_arguments(data.get("delta"))
+        elif kind == "response.function_call_arguments.delta" and index in self.open_calls:
+            self.open_calls[index].add_arguments(data.get("delta"))
         elif kind in _LAST_EVENTS:
             self._add_response(data.get("response"))
         elif not kind.startswith("response."):
             self._add_response(data)
 
-    def usage(self) -> Usage | None:
-        """Return the usage of the finished response."""
-        return self._usage
-
     def _add_response(self, response: object) -> None:
-        self._usage = read_usage(find(response, "usage"), USAGE) or self._usage
+        self.last_usage = read_usage(find(response, "usage"), USAGE) or self.last_usage
         items = objects_at(response, "output")
         if not items:
             return
         text_was_streamed = any(self.pieces)
         self.calls.clear()
-        self._open_calls.clear()
+        self.open_calls.clear()
         for index, item in enumerate(items):
             self._set_call(index, item)
             if item.get("type") == "message" and not text_was_streamed:
@@ -82,9 +72,9 @@ class ResponsesReader(Reader):
         kind = text_at(item, "type")
         if kind not in CALL_ARGUMENTS:
             return
-        if index not in self._open_calls:
-            self._open_calls[index] = self.start_call()
-        call = self._open_calls[index]
+        if index not in self.open_calls:
+            self.open_calls[index] = self.start_call()
+        call = self.open_calls[index]
         call.name = text_at(item, "name") or kind.removesuffix("_call")
         call.call_id = text_at(item, "call_id", "id")
         arguments = find(item, *CALL_ARGUMENTS[kind])

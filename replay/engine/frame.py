@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from turnlog.replay.effects import GiveWay, Logic
+from turnlog.replay.effects import GiveWay, Logic, fire
 from turnlog.replay.engine.execution import Execution
 from turnlog.replay.engine.ordering.branches import Branch, current_branch, marks_of_this_branch
 from turnlog.replay.engine.ordering.matching import Request, strayed
@@ -282,8 +282,7 @@ class Frame:
             self._served_at[current_branch()] = execution.active_at
             if self._own_request is request:
                 self._own_request = None
-            if not request.matched.done():
-                request.matched.set_result(None)
+            fire(request.matched)
             execution.turnstile.leave(request)
             # Nothing more is expected of recorded code that has not been run.
             inner = request.operation.inner if request.operation else None

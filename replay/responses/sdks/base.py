@@ -8,7 +8,8 @@ class Sdk:
     """A subclass describes one SDK without importing it.
 
     A *helper* is the context manager that a method such as `messages.stream` returns. It sends the request when it is
-    entered, and builds events and a final message from a raw stream.
+    entered, and builds events and a final message from a raw stream. The two methods are called only for the classes
+    in `helpers`, so an SDK that has none need not override them.
     """
 
     package: ClassVar[str]
