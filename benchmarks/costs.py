@@ -15,7 +15,7 @@ from results import Section
 from search import wait_for_the_indexer
 
 from turnlog.readers import EventLog
-from turnlog.runtime.postgres.stale_chats import add_stale
+from turnlog.runtime.postgres.tables.stale_chats import add_stale
 from turnlog.schemas.indexes import USAGE
 
 TENANT = "default"

@@ -11,8 +11,8 @@ from harness import fresh_stack
 
 from turnlog.operations.projections import LiveProjections
 from turnlog.producers import EventLogWriter
-from turnlog.projections.cost.prices import PriceBook
-from turnlog.projections.cost.tariff import as_usage
+from turnlog.projections.cost.pricing.prices import PriceBook
+from turnlog.projections.cost.pricing.tariff import as_usage
 from turnlog.projections.cost.usage import ModelCall, Tokens
 from turnlog.readers import EventLog
 

@@ -16,7 +16,7 @@ from results import Section
 from workloads import agent_mix
 
 from turnlog.readers import EventLog
-from turnlog.runtime.postgres.stale_chats import add_stale
+from turnlog.runtime.postgres.tables.stale_chats import add_stale
 from turnlog.schemas.indexes import SEARCH
 
 TENANT = "default"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from turnlog.conversations.fields import Json
-from turnlog.schemas.run_events import ModelResponse, RequestedToolCall, Usage
+from turnlog.schemas.meanings.run_events import ModelResponse, RequestedToolCall, Usage
 
 
 @dataclass

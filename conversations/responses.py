@@ -8,7 +8,7 @@ from turnlog.conversations.providers.openai_chat import ChatReader
 from turnlog.conversations.providers.openai_responses import ResponsesReader
 from turnlog.conversations.reader import Reader, model_response
 from turnlog.conversations.usage import usage_of_response
-from turnlog.schemas.run_events import ModelResponse
+from turnlog.schemas.meanings.run_events import ModelResponse
 
 READERS: tuple[type[Reader], ...] = (ChatReader, ResponsesReader, AnthropicReader, GeminiReader, BedrockReader)
 """These are the known formats. The first that recognizes a value reads it."""

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from turnlog.conversations.reader import DraftCall
-from turnlog.schemas.run_events import RequestedToolCall
+from turnlog.schemas.meanings.run_events import RequestedToolCall
 
 
 def as_plain(value: object) -> Any:

@@ -16,12 +16,12 @@ from turnlog.integrity.merkle import root_from
 from turnlog.integrity.signing import PublicKeys
 from turnlog.integrity.stretches import UNKNOWN_START, Stretch, holes_in
 from turnlog.schemas import InvalidEventError, Row, TurnlogError
+from turnlog.schemas.meanings.vocabulary import ActorType, Severity
 from turnlog.schemas.payloads.manifests import hash_of
 from turnlog.schemas.payloads.offloading import ArtifactError, Offloaded
 from turnlog.schemas.records.conditions import CONDITIONS
 from turnlog.schemas.records.event import Event, check_event
 from turnlog.schemas.records.row import RowRecord
-from turnlog.schemas.vocabulary import ActorType, Severity
 
 
 class BundleError(TurnlogError):

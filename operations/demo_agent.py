@@ -8,7 +8,7 @@ from functools import partial
 from turnlog.producers import EventLogWriter, record_stream, record_tool_call, resolve_interrupt
 from turnlog.readers import EventLog
 from turnlog.replay import Run, Runs
-from turnlog.schemas.run_events import ModelResponse
+from turnlog.schemas.meanings.run_events import ModelResponse
 
 _ANSWER = "Order 1042 arrived damaged, so you are owed $40. A refund needs approval; I am asking for it now."
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from turnlog.producers import EventLogWriter, record_score
 from turnlog.readers import EventLog
 from turnlog.schemas.labels import LABELLED
-from turnlog.schemas.run_events import MODEL_FAILED, MODEL_RESPONDED
+from turnlog.schemas.meanings.run_events import MODEL_FAILED, MODEL_RESPONDED
 
 _MODEL_MS = 900
 _MINUTES_PER_DAY = 24 * 60

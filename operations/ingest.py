@@ -13,7 +13,7 @@ from turnlog.producers.importers import BadRecord, ImportOptions, read_events
 from turnlog.readers.queries.outcomes import find_outcomes, find_wholly_stored
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres.connections import Database, DatabaseUnavailableError, QueryTimeoutError
-from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.runtime.postgres.tables.offsets import recorded_topics
 from turnlog.schemas import Event, InvalidEventError, TurnlogError
 from turnlog.schemas.limits import MIB
 from turnlog.schemas.records.event import NO_CHAT, Chat

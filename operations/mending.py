@@ -8,9 +8,10 @@ from turnlog.integrity.stretches import Stretch
 from turnlog.readers import EventLog
 from turnlog.readers.verification.anchors import Anchors
 from turnlog.runtime.files import write_durably
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import ROWS_CHANNEL, Connection, connect
-from turnlog.runtime.postgres.stale_chats import add_stale
+from turnlog.runtime.postgres.tables import held_rows
+from turnlog.runtime.postgres.tables.stale_chats import add_stale
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.indexes import INDEX_KINDS
 from turnlog.schemas.records.block import RowColumns

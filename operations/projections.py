@@ -14,9 +14,10 @@ from turnlog.readers.queries.entities import defers_its_chat, stored_entities
 from turnlog.readers.queries.selection import Selection
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
-from turnlog.runtime.postgres import generations, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.runtime.postgres.tables import generations
+from turnlog.runtime.postgres.tables.offsets import recorded_topics
 from turnlog.schemas import Row
 from turnlog.schemas.payloads.json_text import from_json, to_json
 from turnlog.schemas.payloads.offloading import ArtifactError

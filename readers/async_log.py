@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 
 from turnlog.integrity.chain_walk import Verification
 from turnlog.projections import ChatState, Entity, FoldResult, Projection
-from turnlog.projections.cost.price_file import PriceFile
+from turnlog.projections.cost.pricing.price_file import PriceFile
 from turnlog.projections.cost.report import Report
 from turnlog.projections.views.timeline import Timeline
 from turnlog.readers.log import EventLog

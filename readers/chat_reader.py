@@ -10,7 +10,7 @@ from turnlog.projections import ChatState, Entity, FoldResult, Projection, fold,
 from turnlog.projections.builtin.runs import SUB_RUN_TYPES, UNKNOWN
 from turnlog.projections.builtin.trace_status import no_spans, note_span, status_after
 from turnlog.projections.cost.counting import CallCounter
-from turnlog.projections.cost.price_file import PriceFile, price_book
+from turnlog.projections.cost.pricing.price_file import PriceFile, price_book
 from turnlog.projections.cost.report import Report, build_report
 from turnlog.projections.loading import find_projection
 from turnlog.projections.views.chat_state import CHAT_STATE_PROJECTIONS, hydrate_session
@@ -18,11 +18,11 @@ from turnlog.projections.views.step_detail import step_detail
 from turnlog.projections.views.timeline import Timeline, timeline_of
 from turnlog.runtime import Settings
 from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.meanings.run_events import PAYLOAD_TYPES, STATUS_AFTER
+from turnlog.schemas.meanings.spans import SPAN
+from turnlog.schemas.meanings.spend import RECORDED_TYPES
 from turnlog.schemas.records.dead_letter import DeadLetter
 from turnlog.schemas.records.event import is_id
-from turnlog.schemas.run_events import PAYLOAD_TYPES, STATUS_AFTER
-from turnlog.schemas.spans import SPAN
-from turnlog.schemas.spend import RECORDED_TYPES
 
 
 class EventRejectedError(TurnlogError):

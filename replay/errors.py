@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from turnlog.schemas import TurnlogError
+from turnlog.schemas.meanings.run_events import Error
 from turnlog.schemas.payloads.manifests import differences
-from turnlog.schemas.run_events import Error
 
 
 class RunLogError(TurnlogError):

@@ -4,7 +4,7 @@ from turnlog.replay.errors import RunLogError
 from turnlog.replay.record.journal import Journal, manifest_fields
 from turnlog.schemas import Row
 from turnlog.schemas.labels import LABELLED
-from turnlog.schemas.ownership import RUN_HEARTBEAT, RUN_RELEASED, RUN_SUSPENDED
+from turnlog.schemas.meanings.ownership import RUN_HEARTBEAT, RUN_RELEASED, RUN_SUSPENDED
 from turnlog.schemas.records.event import ATTRIBUTES
 from turnlog.schemas.times import to_datetime
 

@@ -9,7 +9,7 @@ from turnlog.replay.effects import Logic, drive, drive_async
 from turnlog.replay.engine import calls, lifecycle, steps, waits
 from turnlog.replay.engine.frame import Frame
 from turnlog.replay.record.values import as_recorded
-from turnlog.schemas.run_events import Model, Role, StepKind
+from turnlog.schemas.meanings.run_events import Model, Role, StepKind
 
 P = ParamSpec("P")
 T = TypeVar("T")

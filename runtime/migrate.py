@@ -10,11 +10,11 @@ from psycopg import errors
 from turnlog.runtime import kafka
 from turnlog.runtime.postgres.connections import Connection, connect, fetch
 from turnlog.runtime.postgres.fitness import database_problems, newer_migration_problems, server_problems
-from turnlog.runtime.postgres.locks import change_tables, lock
 from turnlog.runtime.postgres.migrating import rights, scripts
 from turnlog.runtime.postgres.migrating.indexes import change_indexes
 from turnlog.runtime.postgres.migrating.roles import require_ownership, set_up_roles
-from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.postgres.tables.locks import change_tables, lock
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.runtime.settings import Settings, SettingsError
 from turnlog.runtime.topic_setup import LOG_POLICY, STATE_POLICY, set_up_topics, state_topics
 from turnlog.runtime.worker.groups import group_of, groups_in_use

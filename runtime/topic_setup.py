@@ -13,7 +13,7 @@ from turnlog.runtime import kafka
 from turnlog.runtime.kafka.topic_checks import DAY_MS, HOUR_MS, topic_remarks
 from turnlog.runtime.kafka.topic_creation import create_topics
 from turnlog.runtime.postgres.connections import Connection, fetch
-from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.runtime.postgres.tables.offsets import recorded_topics
 from turnlog.runtime.settings import Settings, SettingsError
 from turnlog.schemas.limits import MIB
 

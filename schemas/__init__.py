@@ -2,9 +2,15 @@
 
 from turnlog.schemas.errors import InvalidEventError, TurnlogError
 from turnlog.schemas.labels import Labels
+from turnlog.schemas.meanings.vocabulary import (
+    ActorType,
+    DomainEventTypes,
+    Severity,
+    resolve_domain_event_type,
+    severity_of,
+)
 from turnlog.schemas.records.event import Event
 from turnlog.schemas.records.row import Row
-from turnlog.schemas.vocabulary import ActorType, DomainEventTypes, Severity, resolve_domain_event_type, severity_of
 
 __all__ = [
     "ActorType",

@@ -2,10 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN_TYPES
+from turnlog.schemas.meanings.spend import CALL_TYPES
 from turnlog.schemas.records.removal import TOMBSTONES
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN_TYPES
-from turnlog.schemas.spend import CALL_TYPES
 
 
 class IndexKind(NamedTuple):

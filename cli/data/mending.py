@@ -8,7 +8,7 @@ from turnlog.cli.output import count, note, printable
 from turnlog.operations import mending
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.held_rows import chats_set_aside
+from turnlog.runtime.postgres.tables.held_rows import chats_set_aside
 from turnlog.schemas import TurnlogError
 
 

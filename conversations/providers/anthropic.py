@@ -3,7 +3,7 @@
 from turnlog.conversations.fields import Json, find, integer_at, objects_at, text_at
 from turnlog.conversations.reader import Reader
 from turnlog.conversations.usage import read_usage
-from turnlog.schemas.run_events import Usage
+from turnlog.schemas.meanings.run_events import Usage
 
 _EVENTS = {"message_start", "message_delta", "content_block_start", "content_block_delta"}
 

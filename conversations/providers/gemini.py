@@ -7,7 +7,7 @@ from turnlog.conversations.fields import Json, find, objects_at, text_at
 from turnlog.conversations.reader import DraftCall, Reader
 from turnlog.conversations.usage import sum_usage, usage_of_response
 from turnlog.conversations.usage.spellings import GEMINI_FIELDS
-from turnlog.schemas.run_events import Usage
+from turnlog.schemas.meanings.run_events import Usage
 
 _COUNTS = ("usageMetadata", "usage_metadata")
 _PARTIAL_VALUES = ("stringValue", "string_value", "numberValue", "number_value", "boolValue", "bool_value")

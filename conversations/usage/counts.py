@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 from turnlog.conversations.fields import Json, objects_at, text_at
 from turnlog.conversations.usage import spellings
-from turnlog.schemas.run_events import Usage
+from turnlog.schemas.meanings.run_events import Usage
 
 _MAX_DEPTH = 4
 _MAX_NAME_CHARS = 100

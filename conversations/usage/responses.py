@@ -3,7 +3,7 @@
 from turnlog.conversations.fields import Paths, find, objects_at, text_at
 from turnlog.conversations.usage.counts import fullest_usage, read_usage
 from turnlog.conversations.usage.spellings import tier_of
-from turnlog.schemas.run_events import Usage
+from turnlog.schemas.meanings.run_events import Usage
 
 # LangChain keeps the provider's own fields in several places, and its messages may be serialized under `kwargs`.
 _HOLDERS = Paths(

@@ -8,7 +8,7 @@ from turnlog.conversations.fields import Json, find, text_at
 from turnlog.conversations.usage import responses
 from turnlog.conversations.usage.counts import Apart, fullest_usage, gather, read_usage, settle
 from turnlog.conversations.usage.spellings import tier_of
-from turnlog.schemas.run_events import Usage
+from turnlog.schemas.meanings.run_events import Usage
 
 # In each list, the first attribute that is set counts.
 _PROVIDER = ("gen_ai.provider.name", "gen_ai.system", "llm.provider", "llm.system", "ai.model.provider")

@@ -15,7 +15,7 @@ from turnlog.integrations.plain import as_plain
 from turnlog.integrations.relay import Relay
 from turnlog.replay.hosting import HostedRun, Prompt
 from turnlog.replay.responses import Captured, restore
-from turnlog.schemas import run_events
+from turnlog.schemas.meanings import run_events
 
 _TEXT_EVENTS = ("response.output_text.delta", "response.refusal.delta")
 _LAST_EVENTS = ("response.completed", "response.incomplete")

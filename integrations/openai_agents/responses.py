@@ -14,7 +14,7 @@ from openai.types.responses import Response, ResponseOutputMessage, ResponseOutp
 from turnlog.conversations import read_response
 from turnlog.integrations.plain import as_plain
 from turnlog.replay.responses import Captured, original_of
-from turnlog.schemas.run_events import Model
+from turnlog.schemas.meanings.run_events import Model
 
 _COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
 

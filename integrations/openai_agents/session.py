@@ -20,7 +20,7 @@ from turnlog.replay.hosting import HostedRun
 from turnlog.replay.record.values import digest
 from turnlog.schemas import Labels
 from turnlog.schemas.ids import derive_id, new_id
-from turnlog.schemas.vocabulary import HISTORY_ADDED
+from turnlog.schemas.meanings.vocabulary import HISTORY_ADDED
 
 _POPPED = "session.item.popped"
 

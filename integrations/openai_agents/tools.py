@@ -17,7 +17,7 @@ from turnlog.replay.hosting import HostedRun, ToolOutcome, enclosing_run
 from turnlog.replay.record.failures import describe
 from turnlog.replay.record.values import as_recorded, as_text
 from turnlog.replay.responses import original_of, restore
-from turnlog.schemas.run_events import Error, RequestedToolCall
+from turnlog.schemas.meanings.run_events import Error, RequestedToolCall
 
 
 class _Copy(NamedTuple):

@@ -28,7 +28,7 @@ from turnlog.integrations.pydantic_ai.streaming import sending_text_to
 from turnlog.replay.hosting import HostedRun, Prompt, ToolOutcome, current_run
 from turnlog.replay.record.values import UnrecordableError, as_recorded, as_text
 from turnlog.replay.responses import Captured
-from turnlog.schemas.run_events import Error, Model, RequestedToolCall
+from turnlog.schemas.meanings.run_events import Error, Model, RequestedToolCall
 
 ADDRESS_MARK = " at "
 """In the id of a model that was not registered, this precedes its address, which differs on a resume."""

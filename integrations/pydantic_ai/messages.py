@@ -20,7 +20,7 @@ from turnlog.conversations.shape import Message
 from turnlog.conversations.usage import usage_of_response
 from turnlog.integrations.plain import requested_call
 from turnlog.replay.responses import Captured
-from turnlog.schemas.run_events import Model, RequestedToolCall
+from turnlog.schemas.meanings.run_events import Model, RequestedToolCall
 
 
 def as_messages(messages: Sequence[ModelMessage]) -> list[Message]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.offsets import recorded_topics, sink_offsets
+from turnlog.runtime.postgres.tables.offsets import recorded_topics, sink_offsets
 from turnlog.runtime.worker.groups import committed_offsets, group_of
 from turnlog.schemas import TurnlogError
 

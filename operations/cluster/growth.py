@@ -9,7 +9,7 @@ from turnlog.operations.cluster.repair import processed_offsets, rebuild_project
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Admin, Partition
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.offsets import recorded_topics, sink_offsets
+from turnlog.runtime.postgres.tables.offsets import recorded_topics, sink_offsets
 from turnlog.runtime.worker.groups import (
     CUSTOM_SINKS,
     custom_sink_groups,

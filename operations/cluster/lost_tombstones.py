@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from turnlog.runtime import Settings
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import framing_of
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection
-from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.postgres.tables import held_rows
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.runtime.worker.blocks import blocks_in
 from turnlog.runtime.worker.ranges import read_ranges
 from turnlog.schemas.records.block import RowColumns

@@ -9,10 +9,10 @@ from turnlog.runtime import Settings, kafka
 from turnlog.runtime.checkpoints import partition_for
 from turnlog.runtime.kafka import Admin, Partition
 from turnlog.runtime.migrate import migrate_projections, retire_dead_letters_topic
-from turnlog.runtime.postgres import generations
 from turnlog.runtime.postgres.connections import Connection, connect
-from turnlog.runtime.postgres.locks import change_tables
-from turnlog.runtime.postgres.offsets import sink_offsets, stored_progress
+from turnlog.runtime.postgres.tables import generations
+from turnlog.runtime.postgres.tables.locks import change_tables
+from turnlog.runtime.postgres.tables.offsets import sink_offsets, stored_progress
 from turnlog.runtime.topic_setup import adopt_topics, state_topics
 from turnlog.runtime.worker.blocks import BlockWriter
 from turnlog.runtime.worker.groups import (

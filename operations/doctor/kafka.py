@@ -12,9 +12,9 @@ from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.kafka.topic_checks import topic_remarks
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.runtime.postgres.tables.offsets import recorded_topics
 from turnlog.runtime.topic_setup import LOG_POLICY, STATE_POLICY, replacement_problem, state_topics
-from turnlog.runtime.workarounds.librdkafka_describe_group_crash import list_all_groups
+from turnlog.runtime.workarounds.kafka.librdkafka_describe_group_crash import list_all_groups
 from turnlog.runtime.worker.groups import group_of
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.avro.codec import EVENTS

@@ -8,7 +8,7 @@ from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.stale_chats import is_current
+from turnlog.runtime.postgres.tables.stale_chats import is_current
 from turnlog.runtime.worker.lag import lag_by_stage
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.indexes import SEARCH

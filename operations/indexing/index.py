@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.stale_chats import StaleChats
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats
 from turnlog.schemas.indexes import IndexKind
 
 

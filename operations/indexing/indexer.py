@@ -10,9 +10,9 @@ from typing import NamedTuple
 from turnlog.operations.indexing.index import Index
 from turnlog.runtime import Settings, metrics
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.log_table.tenants import chat_ids_after, tenant_ids
+from turnlog.runtime.postgres.log_table.reading.tenants import chat_ids_after, tenant_ids
 from turnlog.runtime.postgres.sight import require_role
-from turnlog.runtime.postgres.stale_chats import (
+from turnlog.runtime.postgres.tables.stale_chats import (
     ENTRIES_PER_TURN,
     Entry,
     Queue,

@@ -10,9 +10,9 @@ from turnlog.projections.search.words import alphabet
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.log_table.search import new_rows
-from turnlog.runtime.postgres.search_table import Position, SearchTable
-from turnlog.runtime.postgres.stale_chats import StaleChats
+from turnlog.runtime.postgres.log_table.reading.search import new_rows
+from turnlog.runtime.postgres.tables.search_table import Position, SearchTable
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats
 from turnlog.schemas import InvalidEventError, Row
 from turnlog.schemas.indexes import SEARCH
 from turnlog.schemas.limits import MIB

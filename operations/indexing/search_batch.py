@@ -19,7 +19,7 @@ from turnlog.projections.search.texts import (
 )
 from turnlog.projections.search.words import pieces_of
 from turnlog.runtime.postgres.log_table import rows_between
-from turnlog.runtime.postgres.search_table import Head, Position, SearchTable, TextKey
+from turnlog.runtime.postgres.tables.search_table import Head, Position, SearchTable, TextKey
 from turnlog.schemas import Row
 from turnlog.schemas.indexes import SEARCH
 from turnlog.schemas.payloads.json_text import from_json, to_json, value_digest

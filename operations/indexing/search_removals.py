@@ -3,8 +3,8 @@
 import time
 
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.search_table import SearchTable
-from turnlog.runtime.postgres.stale_chats import StaleChats, add_stale, take_turn
+from turnlog.runtime.postgres.tables.search_table import SearchTable
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats, add_stale, take_turn
 from turnlog.schemas.indexes import SEARCH, SEARCH_REMOVALS
 
 _TURN_S = 0.5

@@ -13,8 +13,8 @@ from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.log_table import columns_of
-from turnlog.runtime.postgres.log_table.calls import call_starts
-from turnlog.runtime.postgres.stale_chats import StaleChats, take_turn
+from turnlog.runtime.postgres.log_table.reading.calls import call_starts
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats, take_turn
 from turnlog.schemas import Row
 from turnlog.schemas.indexes import USAGE, USAGE_REMOVALS
 from turnlog.schemas.limits import MAX_SEQUENCE_NUMBER

@@ -12,10 +12,10 @@ from turnlog.readers import EventLog
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Queryable
 from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.meanings.spans import SPAN
+from turnlog.schemas.meanings.vocabulary import HISTORY_ADDED
 from turnlog.schemas.records.event import is_id
 from turnlog.schemas.records.removal import ERASED, EXPIRED, TOMBSTONES
-from turnlog.schemas.spans import SPAN
-from turnlog.schemas.vocabulary import HISTORY_ADDED
 
 SUB_RUN = "sub-run"
 FORK = "fork"

@@ -12,11 +12,12 @@ from turnlog.operations.removal.subjects import Holdings, Subject, holdings_of
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings, kafka
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database, Queryable
 from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.runtime.postgres.sight import LOG, require_tenant
-from turnlog.runtime.postgres.stale_chats import is_queued
+from turnlog.runtime.postgres.tables import held_rows
+from turnlog.runtime.postgres.tables.stale_chats import is_queued
 from turnlog.schemas import Event, Row, TurnlogError
 from turnlog.schemas.indexes import SEARCH_REMOVALS, USAGE_REMOVALS
 from turnlog.schemas.records.event import NO_CHAT, request_event

@@ -15,9 +15,9 @@ from turnlog.readers import ChatExtent
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.locks import lease
 from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.runtime.postgres.sight import require_every_tenant
+from turnlog.runtime.postgres.tables.locks import lease
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.records.event import NO_CHAT, request_event
 from turnlog.schemas.records.removal import EXPIRED, TOMBSTONES, RemovalRequest

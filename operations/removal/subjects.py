@@ -16,14 +16,14 @@ from turnlog.projections.fields import identifier, mapping
 from turnlog.readers import ArtifactError, EventLog
 from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.runtime.postgres.log_table.subjects import plain_part, rows_that_may_name
+from turnlog.runtime.postgres.log_table.removing.subjects import plain_part, rows_that_may_name
 from turnlog.schemas import InvalidEventError, Row
 from turnlog.schemas.labels import LABELLED
+from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.payloads.json_text import check_payload
 from turnlog.schemas.payloads.offloading import Offloaded
 from turnlog.schemas.records.event import check_id
 from turnlog.schemas.records.removal import TOMBSTONES
-from turnlog.schemas.spans import SPAN
 
 
 class Subject(NamedTuple):

@@ -10,7 +10,7 @@ from turnlog.readers.usage.costs import costs_of_all_tenants
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.log_table import find_role
-from turnlog.runtime.postgres.log_table.totals import totals_by_tenant
+from turnlog.runtime.postgres.log_table.reading.totals import totals_by_tenant
 from turnlog.runtime.postgres.sight import LOG, require_every_tenant
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.records.event import check_id

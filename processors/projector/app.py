@@ -29,8 +29,8 @@ from turnlog.projections import Projection
 from turnlog.runtime import Settings, kafka, metrics
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import RegistryUnavailableError, framing_of
-from turnlog.runtime.postgres import generations
 from turnlog.runtime.postgres.connections import DatabaseUnavailableError, QueryTimeoutError
+from turnlog.runtime.postgres.tables import generations
 from turnlog.runtime.topic_setup import state_topics
 from turnlog.runtime.worker.blocks import counted_blocks
 from turnlog.runtime.worker.groups import committed_input_offsets, committed_offsets, group_of

@@ -21,7 +21,7 @@ from turnlog.runtime import Settings
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.schemas import Row
 from turnlog.schemas.limits import MIB
 from turnlog.schemas.records.entity import EntityRecord, chat_prefix, entity_key

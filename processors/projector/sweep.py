@@ -10,8 +10,9 @@ from confluent_kafka import murmur2
 from turnlog.processors.projector.live import LiveState
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.postgres import generations, log_table
-from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.postgres import log_table
+from turnlog.runtime.postgres.tables import generations
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.schemas.records.event import Chat, record_key
 
 _CHATS_PER_STEP = 200

@@ -19,9 +19,9 @@ from turnlog.projections.loading import load_projections
 from turnlog.runtime import Settings
 from turnlog.runtime.kafka import Topic
 from turnlog.runtime.migrate import migrate_projections
-from turnlog.runtime.postgres import generations
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.offsets import recorded_topics
+from turnlog.runtime.postgres.tables import generations
+from turnlog.runtime.postgres.tables.offsets import recorded_topics
 from turnlog.runtime.worker.starting import wait_for_postgres
 from turnlog.schemas.ids import derive_id
 

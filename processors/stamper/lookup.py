@@ -13,10 +13,11 @@ from psycopg.abc import Params
 from turnlog.integrity.stamping import Head
 from turnlog.processors.stamper.overlay import Overlay
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection, Database, fetch
-from turnlog.runtime.postgres.offsets import sink_offsets
 from turnlog.runtime.postgres.sight import require_role
+from turnlog.runtime.postgres.tables import held_rows
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.runtime.worker.step import PartitionStoppedError, StaleStateError
 from turnlog.schemas.limits import KIB
 from turnlog.schemas.records.conditions import FENCED_BY

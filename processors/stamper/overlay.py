@@ -7,7 +7,7 @@ from turnlog.integrity.stamping import Head, frees_ids, keys_freed_by
 from turnlog.processors.stamper.fingerprints import FingerprintCache
 from turnlog.processors.stamper.seen_ids import SeenIds
 from turnlog.processors.stamper.unflushed import UnflushedEvents
-from turnlog.runtime.postgres.offsets import Progress
+from turnlog.runtime.postgres.tables.offsets import Progress
 from turnlog.schemas.records.event import Chat, Event, EventKey
 from turnlog.schemas.records.removal import TOMBSTONES
 

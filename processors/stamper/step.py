@@ -10,7 +10,7 @@ from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.offsets import recorded_topics, stored_progress
+from turnlog.runtime.postgres.tables.offsets import recorded_topics, stored_progress
 from turnlog.runtime.worker.blocks import BlockWriter, blocks_in
 from turnlog.runtime.worker.continuity import require_offsets, require_topics, require_whole_partitions
 from turnlog.runtime.worker.groups import group_of, group_offsets

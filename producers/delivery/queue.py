@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from turnlog.producers.delivery.packing import PackedEvent
 from turnlog.producers.delivery.sender import ChunkSender
-from turnlog.runtime.workarounds.producer_gil_starvation import YIELD_EVERY_EVENTS, yield_gil
+from turnlog.runtime.workarounds.kafka.producer_gil_starvation import YIELD_EVERY_EVENTS, yield_gil
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.limits import MIB
 

@@ -10,7 +10,7 @@ from turnlog.producers.delivery.packing import PackedEvent, Packer
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.artifacts import StoreUnavailableError
 from turnlog.runtime.kafka.registry import RegistryUnavailableError, framing_of
-from turnlog.runtime.workarounds.producer_id_delay import hasten_producer_id
+from turnlog.runtime.workarounds.kafka.producer_id_delay import hasten_producer_id
 
 ASK_FOR_NODES_S = 1
 """A thread that has events to send waits this long for Kafka to name its nodes."""

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from turnlog.conversations.fields import Json, find, text_at
 from turnlog.producers.importers.json_events import NO_TYPE, NOT_AN_OBJECT, has_only_event_fields, has_type
 from turnlog.producers.importers.json_stream import BadRecord, Record, records_in
-from turnlog.schemas.vocabulary import CORE_NAMESPACES
+from turnlog.schemas.meanings.vocabulary import CORE_NAMESPACES
 
 _KNOWN_FORMATS = (
     'turnlog reads JSON or JSON Lines, plain or gzipped, that holds events with a "type", chat transcripts (OpenAI, '

@@ -15,13 +15,13 @@ from turnlog.producers.importers.options import ImportOptions
 from turnlog.schemas import Event, InvalidEventError, TurnlogError
 from turnlog.schemas.ids import derive_idempotent_id
 from turnlog.schemas.limits import MAX_OFFLOADED_PAYLOAD_BYTES
+from turnlog.schemas.meanings.vocabulary import domain_and_kind
 from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.payloads.offloading import join
 from turnlog.schemas.records.conditions import CONDITIONS, FENCED_BY
 from turnlog.schemas.records.event import ATTRIBUTES, DEFAULT_TENANT, is_id, new_event
 from turnlog.schemas.time_spellings import parse_time_us
 from turnlog.schemas.times import now_us
-from turnlog.schemas.vocabulary import domain_and_kind
 
 NOT_AN_OBJECT = "a record must be a JSON object"
 """This is the reason for refusing any other JSON value."""

@@ -9,9 +9,9 @@ from turnlog.projections.fields import State, as_list, id_in, mapping
 from turnlog.schemas import Row
 from turnlog.schemas.approvals import INTERRUPT_TYPES
 from turnlog.schemas.labels import LABELLED
+from turnlog.schemas.meanings.run_events import STATUS_AFTER
+from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.records.removal import TOMBSTONES
-from turnlog.schemas.run_events import STATUS_AFTER
-from turnlog.schemas.spans import SPAN
 
 
 def _merge_config(state: State, row: Row) -> State:

@@ -8,10 +8,10 @@ from turnlog.projections.fields import State, identifier, mapping
 from turnlog.schemas import Row
 from turnlog.schemas.labels import MAX_TAGS, Labels
 from turnlog.schemas.limits import OFFLOAD_ABOVE_BYTES
+from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.payloads.json_text import from_json, size_in_bytes
 from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX, split
 from turnlog.schemas.records.event import is_id
-from turnlog.schemas.spans import SPAN
 
 
 def note_labels(state: State, row: Row) -> None:

@@ -19,7 +19,7 @@ from turnlog.schemas.approvals import (
     ends_approval,
     is_approval,
 )
-from turnlog.schemas.vocabulary import domain_and_kind
+from turnlog.schemas.meanings.vocabulary import domain_and_kind
 
 PENDING = "pending"
 """The status of a thing that has not ended."""

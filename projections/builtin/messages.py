@@ -10,7 +10,7 @@ from turnlog.projections.fields import State, id_in, mapping, note_origin, text
 from turnlog.projections.traces.conversation import Conversation, details_of
 from turnlog.projections.traces.projection import SPAN_STATUS, with_traces
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_RESPONDED
+from turnlog.schemas.meanings.run_events import MODEL_RESPONDED
 
 _WHOLE_MESSAGES = ("message.added", "message.user", "message.assistant", MODEL_RESPONDED)
 _OWN_FIELDS = {"messageId", "content", "role", "turnId"}

@@ -15,8 +15,8 @@ from turnlog.projections.fields import State, id_in, identifier, mapping, text
 from turnlog.projections.indexed_list import IndexedList, indexed, without_indexes
 from turnlog.projections.large_values import object_in
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_RESPONDED, STATUS_AFTER
-from turnlog.schemas.spans import SPAN, is_made_from_a_span
+from turnlog.schemas.meanings.run_events import MODEL_RESPONDED, STATUS_AFTER
+from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span
 
 UNKNOWN = "unknown"
 """The status of a run or a step that no row has given one."""

@@ -5,7 +5,14 @@ from turnlog.projections.fields import State, identifier, text
 from turnlog.projections.indexed_list import indexed, without_indexes
 from turnlog.schemas import Row
 from turnlog.schemas.approvals import INTERRUPT_REQUESTED, INTERRUPT_TYPES, ends_approval, is_approval
-from turnlog.schemas.ownership import RUN_HEARTBEAT, RUN_RELEASED, RUN_RESUMED, RUN_STARTED, RUN_SUSPENDED, epoch_of
+from turnlog.schemas.meanings.ownership import (
+    RUN_HEARTBEAT,
+    RUN_RELEASED,
+    RUN_RESUMED,
+    RUN_STARTED,
+    RUN_SUSPENDED,
+    epoch_of,
+)
 from turnlog.schemas.times import LATEST_US, to_iso
 
 OWNED = "owned"

@@ -12,10 +12,10 @@ from turnlog.projections.cost.kept import kept_link, without_resends
 from turnlog.projections.cost.repeats import SpanLink, calls_in, link_of
 from turnlog.projections.cost.twins import SpanCall, Unrecorded, without_twins
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import is_made_from_a_span
+from turnlog.schemas.meanings.spend import KEPT_SPAN
 from turnlog.schemas.payloads.json_text import to_json
-from turnlog.schemas.run_events import MODEL_RESPONDED
-from turnlog.schemas.spans import is_made_from_a_span
-from turnlog.schemas.spend import KEPT_SPAN
 from turnlog.schemas.times import EARLIEST_US, LATEST_US
 
 ALL_TIME_US = range(EARLIEST_US, LATEST_US + 1)

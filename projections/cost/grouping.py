@@ -12,7 +12,7 @@ from turnlog.schemas import InvalidEventError, Row
 from turnlog.schemas.records.event import NO_CHAT, is_id
 
 if TYPE_CHECKING:
-    from turnlog.projections.cost.prices import PriceBook
+    from turnlog.projections.cost.pricing.prices import PriceBook
 
 Dimension = str
 """Something by which costs are grouped: "tenant", "chat", "day", "model", "user", "session", or "tag:" and a name."""

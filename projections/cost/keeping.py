@@ -3,17 +3,17 @@
 from msgspec.structs import replace
 
 from turnlog.conversations.fields import Json, object_at, objects_at, text_at
-from turnlog.projections.cost.call_time import time_of_call
 from turnlog.projections.cost.counting import PROCESS_ENDED, is_failure_of_ended_process
 from turnlog.projections.cost.disguise import disguised, disguised_event_id
 from turnlog.projections.cost.kept import digest_of
+from turnlog.projections.cost.pricing.call_time import time_of_call
 from turnlog.projections.cost.repeats import SpanLink, link_of
 from turnlog.projections.cost.twins import tokens_in
 from turnlog.projections.cost.usage import DETAIL_FIELDS, IMPOSSIBLE_USAGE, USAGE_FIELDS, ModelCall, Tokens, model_call
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span
+from turnlog.schemas.meanings.spend import KEPT_CALL, KEPT_SPAN
 from turnlog.schemas.payloads.json_text import to_json
-from turnlog.schemas.spans import SPAN, is_made_from_a_span
-from turnlog.schemas.spend import KEPT_CALL, KEPT_SPAN
 from turnlog.schemas.times import to_microseconds
 
 _COUNTS = frozenset({*USAGE_FIELDS, *DETAIL_FIELDS, "totalTokens", "toolInputTokens", "cacheWrite5mInputTokens"})
@@ -153,6 +153,6 @@ def _counts(usage: Json) -> Json:
 def _server(server: str | None) -> str | None:
     if not server:
         return None
-    from turnlog.projections.cost.models import plainest_address  # the prices are slow to load
+    from turnlog.projections.cost.pricing.models import plainest_address  # the prices are slow to load
 
     return plainest_address(server)

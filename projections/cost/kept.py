@@ -16,8 +16,8 @@ from turnlog.projections.cost.disguise import disguised_event_id
 from turnlog.projections.cost.repeats import SpanLink
 from turnlog.projections.cost.usage import ModelCall, Tokens
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spend import KEPT_TYPES
 from turnlog.schemas.records.event import written_digest
-from turnlog.schemas.spend import KEPT_TYPES
 from turnlog.schemas.times import to_datetime
 
 _DIGEST_DIGITS = 16

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from turnlog.projections.cost.call_time import time_of_call
 from turnlog.projections.cost.kept import kept_calls
+from turnlog.projections.cost.pricing.call_time import time_of_call
 from turnlog.projections.cost.usage import IMPOSSIBLE_USAGE, NO_PRICE, ModelCall, Tokens, model_call
 from turnlog.schemas import Row
-from turnlog.schemas.spend import KEPT_CALL
+from turnlog.schemas.meanings.spend import KEPT_CALL
 
 if TYPE_CHECKING:
-    from turnlog.projections.cost.prices import PriceBook, Quote
+    from turnlog.projections.cost.pricing.prices import PriceBook, Quote
 
 _NO_CALLS = "No model call is recorded, so the cost is unknown."
 

@@ -9,7 +9,7 @@ from turnlog.conversations.usage import read_usage, usage_of_response
 from turnlog.conversations.usage.spellings import tier_of
 from turnlog.projections.fields import mapping, text
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_FAILED
+from turnlog.schemas.meanings.run_events import MODEL_FAILED
 
 USAGE_FIELDS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens", "reasoningTokens")
 """The fields of a payload's `usage`, in the order of `Tokens`."""

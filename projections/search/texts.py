@@ -18,9 +18,9 @@ from turnlog.projections.search.words import sections_of, words_of
 from turnlog.projections.traces.readings import Reading, reading_of
 from turnlog.schemas import Row
 from turnlog.schemas.indexes import TOOL_FIELDS, TextKind
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN_TYPES, is_made_from_a_span
 from turnlog.schemas.payloads.json_text import from_json
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN_TYPES, is_made_from_a_span
 
 _BASE64_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/_-"
 _AS_RUNS = bytes(ord("x" if code in _BASE64_ALPHABET else " ") for code in range(256))

@@ -15,7 +15,7 @@ from turnlog.projections.large_values import LargeValueUsed
 from turnlog.projections.traces.conversation import Conversation, Found
 from turnlog.projections.traces.readings import Reading, reading_of
 from turnlog.schemas import Row
-from turnlog.schemas.spans import SPAN_TYPES, is_made_from_a_span
+from turnlog.schemas.meanings.spans import SPAN_TYPES, is_made_from_a_span
 
 SPAN_KEY_PREFIX = "otel.span:"
 """The key of an entity that holds a span's reading is this, and then the id of its row."""

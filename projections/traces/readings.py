@@ -9,7 +9,7 @@ from turnlog.conversations.spans.exchanges import closing_messages, exchange_of_
 from turnlog.conversations.spans.tool_runs import ToolRun, tool_run_of
 from turnlog.projections.traces.span_rows import call_in, end_us, once_per_row, view_of
 from turnlog.schemas import Row
-from turnlog.schemas.spans import LOG_RECORD
+from turnlog.schemas.meanings.spans import LOG_RECORD
 
 
 class Reading(msgspec.Struct, rename="camel", omit_defaults=True):

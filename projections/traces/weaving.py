@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from turnlog.conversations.pairing import is_random_id
 from turnlog.conversations.shape import Message
 from turnlog.projections.traces.readings import Reading
-from turnlog.schemas.spans import SPAN_MESSAGE_PREFIX
+from turnlog.schemas.meanings.spans import SPAN_MESSAGE_PREFIX
 
 Key = tuple[str, ...]
 """Two messages with the same key say the same."""

@@ -13,8 +13,8 @@ from turnlog.projections.cost.twins import Unrecorded, without_twins
 from turnlog.projections.cost.usage import ModelCall, Tokens
 from turnlog.projections.usage.records import FAILURE_TOKENS, Place, Record, compared_tokens, recorded_duration_ms
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import MODEL_FAILED
 from turnlog.schemas.records.event import NO_CHAT
-from turnlog.schemas.run_events import MODEL_FAILED
 from turnlog.schemas.times import to_microseconds
 
 _US_PER_MS = 1000

@@ -18,10 +18,10 @@ from turnlog.projections.cost.twins import SpanCall, TokenPair, tokens_in
 from turnlog.projections.fields import duration_ms
 from turnlog.projections.traces.span_rows import call_in, end_us, view_of
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import MODEL_FAILED
+from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.payloads.json_text import to_json
 from turnlog.schemas.records.event import NO_CHAT
-from turnlog.schemas.run_events import MODEL_FAILED
-from turnlog.schemas.spans import SPAN
 from turnlog.schemas.times import EARLIEST_US, LATEST_US
 
 Place = tuple[str, int]

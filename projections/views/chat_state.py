@@ -18,8 +18,8 @@ from turnlog.projections.traces.projection import in_order
 from turnlog.projections.traces.readings import Reading, reading_of
 from turnlog.projections.traces.recorded import without_recorded
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spans import SPAN_TYPES
 from turnlog.schemas.payloads.json_text import to_json
-from turnlog.schemas.spans import SPAN_TYPES
 
 
 class ChatState(msgspec.Struct, rename="camel"):

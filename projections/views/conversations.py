@@ -13,8 +13,8 @@ from turnlog.projections.builtin.lifecycles import PENDING
 from turnlog.projections.fields import State, mapping
 from turnlog.projections.views.chat_state import ChatState, hydrate_from_events
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_CALLED
-from turnlog.schemas.spans import SPAN_TYPES
+from turnlog.schemas.meanings.run_events import MODEL_CALLED
+from turnlog.schemas.meanings.spans import SPAN_TYPES
 
 _Placed = tuple[int, Message]
 """A message after the sequence number of its row."""

@@ -14,8 +14,8 @@ from turnlog.projections.traces.span_rows import view_of
 from turnlog.projections.views.step_detail import step_detail
 from turnlog.projections.views.timeline import LIFECYCLES, Item
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_RESPONDED
-from turnlog.schemas.spans import LOG_RECORD, SPAN
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import LOG_RECORD, SPAN
 
 Pricing = Callable[[list[Row]], State]
 """Gives the cost of some recorded calls, as a line of a report."""

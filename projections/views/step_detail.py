@@ -7,8 +7,8 @@ from turnlog.projections.builtin.runs import run_state
 from turnlog.projections.definition import Fold
 from turnlog.projections.fields import State, identifier
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
 from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX, Offloaded
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
 
 _MODEL_CALL_PARTS = ("model", "request", "response", "error")
 

@@ -17,8 +17,8 @@ from turnlog.projections.fields import State, duration_ms, identifier, mapping, 
 from turnlog.projections.traces.span_rows import end_us, view_of
 from turnlog.projections.views.step_parents import StepParents
 from turnlog.schemas import Row
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
-from turnlog.schemas.spans import LOG_RECORD, SPAN, is_made_from_a_span
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import LOG_RECORD, SPAN, is_made_from_a_span
 from turnlog.schemas.times import EARLIEST_US, to_iso
 
 SLEEP_STARTED = "harness.sleep.started"

@@ -9,8 +9,8 @@ from turnlog.projections import Entity, Fold, Projection
 from turnlog.projections.traces.projection import TraceProjection
 from turnlog.readers.queries.sizes import size_of
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spans import SPAN_TYPES
 from turnlog.schemas.records.removal import TOMBSTONES
-from turnlog.schemas.spans import SPAN_TYPES
 
 
 class EntityChanges:

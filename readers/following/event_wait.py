@@ -8,7 +8,7 @@ from turnlog.readers.chat_reader import EventRejectedError
 from turnlog.readers.following.feed import Feed
 from turnlog.readers.following.patience import Deadline, Patience
 from turnlog.readers.queries.selection import Selection
-from turnlog.runtime.postgres import held_rows
+from turnlog.runtime.postgres.tables import held_rows
 from turnlog.schemas import Row, TurnlogError
 from turnlog.schemas.records.dead_letter import DeadLetter
 from turnlog.schemas.records.event import NO_CHAT, check_id

@@ -19,7 +19,7 @@ from turnlog.readers.following.patience import Deadline
 from turnlog.readers.following.waiters import TaskWaiter, ThreadWaiter, Waiter, release_all
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres.connections import DatabaseUnavailableError, Queryable
-from turnlog.runtime.postgres.log_table.following import rows_after
+from turnlog.runtime.postgres.log_table.reading.following import rows_after
 from turnlog.runtime.postgres.paging import Page
 from turnlog.runtime.postgres.wakeups import listen_for_commits
 from turnlog.schemas import Row

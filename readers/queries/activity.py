@@ -12,7 +12,7 @@ from turnlog.projections.fields import State
 from turnlog.readers.queries.chat_filters import ChatFilters, ChatQuery
 from turnlog.readers.queries.selection import Selection
 from turnlog.runtime.postgres.connections import microseconds
-from turnlog.runtime.postgres.log_table.chats import scan_chat
+from turnlog.runtime.postgres.log_table.reading.chats import scan_chat
 from turnlog.runtime.postgres.paging import Page, paged
 from turnlog.schemas import InvalidEventError
 from turnlog.schemas.payloads.json_text import to_json

@@ -15,10 +15,10 @@ from turnlog.runtime.postgres.log_table import Place, place_of
 from turnlog.runtime.postgres.paging import Page, paged
 from turnlog.schemas import Row
 from turnlog.schemas.limits import MAX_SEQUENCE_NUMBER
+from turnlog.schemas.meanings.spans import SPAN
+from turnlog.schemas.meanings.spend import KEPT_CALL, KEPT_SPAN, KEPT_TYPES, RECORDED_TYPES
 from turnlog.schemas.payloads.offloading import ArtifactError
 from turnlog.schemas.records.event import NO_CHAT
-from turnlog.schemas.spans import SPAN
-from turnlog.schemas.spend import KEPT_CALL, KEPT_SPAN, KEPT_TYPES, RECORDED_TYPES
 
 _BEFORE_CHATLESS: Place = (NO_CHAT, 0)
 _AFTER_CHATLESS: Place = (NO_CHAT, MAX_SEQUENCE_NUMBER)

@@ -15,7 +15,7 @@ from turnlog.readers.queries.sessions import Session, User, find_sessions, find_
 from turnlog.readers.questions.asking import Questions, streamed
 from turnlog.schemas import Row
 from turnlog.schemas.limits import MIB
-from turnlog.schemas.run_events import MODEL_CALLED
+from turnlog.schemas.meanings.run_events import MODEL_CALLED
 
 Example = dict[str, Any]
 """A conversation as `{"messages": […]}`, which `turnlog ingest` and OpenAI's fine-tuning API both take."""

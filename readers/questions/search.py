@@ -11,9 +11,9 @@ from turnlog.projections.search.snippets import snippet_of
 from turnlog.projections.search.texts import Text, message_key, state_after, text_of_message, texts_in
 from turnlog.projections.search.words import MAX_PHRASE_WORDS, words_of
 from turnlog.readers.questions.asking import Questions
-from turnlog.runtime.postgres.log_table.search import Match, matches
+from turnlog.runtime.postgres.log_table.reading.search import Match, matches
 from turnlog.runtime.postgres.paging import PAGE_ROWS
-from turnlog.runtime.postgres.stale_chats import is_current
+from turnlog.runtime.postgres.tables.stale_chats import is_current
 from turnlog.schemas import InvalidEventError, Row
 from turnlog.schemas.indexes import SEARCH, TextKind
 from turnlog.schemas.limits import MIB

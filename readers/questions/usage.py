@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Sequence
 
 from turnlog.projections.cost.grouping import Costs, Dimension, add_up
-from turnlog.projections.cost.price_file import PriceFile, price_book
+from turnlog.projections.cost.pricing.price_file import PriceFile, price_book
 from turnlog.readers.questions.asking import Questions
 from turnlog.readers.questions.call_stats import MAX_NAMES, CallStats, stats_columns
 from turnlog.readers.usage.costs import spending_of
-from turnlog.runtime.postgres.log_table.filters import where_clause
+from turnlog.runtime.postgres.log_table.reading.filters import where_clause
 from turnlog.schemas.periods import Moment, time_of
 
 _MODEL_STATS = f"""

@@ -8,14 +8,14 @@ from itertools import chain
 
 from turnlog.projections.cost.counting import ALL_TIME_US, CallCounter
 from turnlog.projections.cost.grouping import Costs, Dimension, Spending, add_up, label_dimensions, spending_in
-from turnlog.projections.cost.price_file import PriceFile, price_book
+from turnlog.projections.cost.pricing.price_file import PriceFile, price_book
 from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.queries.selection import Selection
 from turnlog.readers.usage.sums import indexed_spending, with_labels
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.log_table.tenants import tenant_ids
+from turnlog.runtime.postgres.log_table.reading.tenants import tenant_ids
 from turnlog.runtime.postgres.sight import require_every_tenant
 from turnlog.schemas import Row
 from turnlog.schemas.periods import Moment, time_of

@@ -1,7 +1,7 @@
 """Asking in which of a tenant's chats the usage index is behind."""
 
 from turnlog.readers.queries.selection import Selection
-from turnlog.runtime.postgres.stale_chats import StaleChats
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats
 from turnlog.schemas.indexes import USAGE
 
 # A chat of NULL stands for all: the index has never been filled, or is being filled.

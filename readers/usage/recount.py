@@ -26,14 +26,14 @@ from turnlog.projections.usage.records import (
 from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.queries.selection import Selection
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.runtime.postgres.log_table.calls import chats_with_spend, entangled_chats
-from turnlog.runtime.postgres.log_table.search import new_rows
-from turnlog.runtime.postgres.stale_chats import StaleChats
+from turnlog.runtime.postgres.log_table.reading.calls import chats_with_spend, entangled_chats
+from turnlog.runtime.postgres.log_table.reading.search import new_rows
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spans import SPAN
+from turnlog.schemas.meanings.spend import CALL_TYPES, KEPT_SPAN
 from turnlog.schemas.payloads.offloading import ArtifactError
 from turnlog.schemas.records.event import NO_CHAT
-from turnlog.schemas.spans import SPAN
-from turnlog.schemas.spend import CALL_TYPES, KEPT_SPAN
 
 _CHATS_AT_ONCE = 500
 # The records of one call are all within two steps of each other. A mock's equal calls form a chain without an end.

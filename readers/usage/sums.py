@@ -11,7 +11,7 @@ from turnlog.projections.usage.records import Place
 from turnlog.readers.queries.selection import Selection
 from turnlog.readers.usage.queue import stale_chats
 from turnlog.readers.usage.recount import Recount
-from turnlog.runtime.postgres.stale_chats import StaleChats
+from turnlog.runtime.postgres.tables.stale_chats import StaleChats
 from turnlog.schemas import Row
 from turnlog.schemas.limits import MAX_SEQUENCE_NUMBER
 from turnlog.schemas.payloads.json_text import to_json
@@ -106,7 +106,7 @@ def _sums(
     twins: set[Place],
 ) -> Iterator[Spending]:
     """Add up the indexed calls that have the same rates, but none after a chat's number, and none of the twins."""
-    from turnlog.projections.cost.prices import price_steps  # The prices are slow to load.
+    from turnlog.projections.cost.pricing.prices import price_steps  # The prices are slow to load.
 
     afters = {chat_id: MAX_SEQUENCE_NUMBER for chat_id, _ in twins} | afters
     columns, parameters = _label_columns(labels)

@@ -14,8 +14,8 @@ from turnlog.readers.verification.anchors import Anchors, Coverage, is_recent
 from turnlog.readers.verification.chat_check import Doubt, Finding, check_chat
 from turnlog.readers.verification.export import Proof, proof_line
 from turnlog.readers.verification.stored_chats import StoredChats, StoredRow, sink_offsets
-from turnlog.runtime.postgres import held_rows
 from turnlog.runtime.postgres.log_table import ChatBeingRemovedError
+from turnlog.runtime.postgres.tables import held_rows
 from turnlog.schemas import Row
 from turnlog.schemas.payloads.manifests import MANIFEST_TYPE
 from turnlog.schemas.records.event import NO_CHAT, written_digest

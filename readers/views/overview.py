@@ -7,15 +7,15 @@ from typing import Any
 
 from turnlog.projections.builtin.runs import SUB_RUN_TYPES, UNKNOWN, run_state
 from turnlog.projections.cost.counting import CallCounter
-from turnlog.projections.cost.price_file import price_book
+from turnlog.projections.cost.pricing.price_file import price_book
 from turnlog.projections.cost.report import Report, build_report
 from turnlog.projections.definition import fold
 from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.views.source import ChatSource
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import STATUS_AFTER
 from turnlog.schemas.records.event import is_id
 from turnlog.schemas.records.removal import TOMBSTONES
-from turnlog.schemas.run_events import STATUS_AFTER
 
 _IS_SET_ASIDE = "SELECT FROM turnlog_held_rows WHERE tenant_id = %s AND chat_id = %s LIMIT 1"
 _RUN_FIELDS = ("status", "output", "error", "parentRunId", "forkedFrom")

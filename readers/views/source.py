@@ -11,8 +11,8 @@ from turnlog.readers.log import EventLog
 from turnlog.readers.queries.selection import Selection
 from turnlog.runtime.artifacts import StoreUnavailableError
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spans import SPAN_TYPES
 from turnlog.schemas.payloads.offloading import REFERENCE_PREFIX, ArtifactError, Offloaded
-from turnlog.schemas.spans import SPAN_TYPES
 
 _BATCH_ROWS = 256
 _STORE_IS_AWAY = "the artifact store is not available"

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from turnlog.projections.builtin.runs import SUB_RUN_TYPES, run_state
-from turnlog.projections.cost.price_file import price_book
+from turnlog.projections.cost.pricing.price_file import price_book
 from turnlog.projections.cost.report import build_report
 from turnlog.projections.fields import State
 from turnlog.projections.views.item_detail import detail_of, detail_of_span
@@ -24,9 +24,9 @@ from turnlog.readers.views.pages import Folded, Found, Wanted, page_of
 from turnlog.readers.views.source import ChatSource
 from turnlog.readers.views.things import Entities, Finder, Pairs, Thing, things_after
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN, SPAN_TYPES
 from turnlog.schemas.records.event import is_id
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN, SPAN_TYPES
 
 _MAX_LISTED_ROWS = 100
 _MAX_DEPTH = 50

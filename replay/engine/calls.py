@@ -21,9 +21,9 @@ from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import UnrecordableError, as_recorded, digest, has_sets
 from turnlog.replay.responses import Captured, capture, restore
 from turnlog.schemas import TurnlogError
+from turnlog.schemas.meanings.run_events import Model
 from turnlog.schemas.payloads import json_text
 from turnlog.schemas.payloads.manifests import hash_of
-from turnlog.schemas.run_events import Model
 
 Read = Callable[["LiveMessage"], Logic[Captured]]
 """It asks a model, and adds the text of a stream to the message as it comes."""

@@ -18,7 +18,7 @@ from turnlog.replay.engine.reusing import Reuse
 from turnlog.replay.errors import Halt, RecordedError, RunLogError
 from turnlog.replay.record.failures import blame, describe, revive
 from turnlog.replay.record.operations import ROW_TYPES, Kind, Moment, Operation, Payload, Section
-from turnlog.schemas.run_events import CALL_REUSED, Error
+from turnlog.schemas.meanings.run_events import CALL_REUSED, Error
 
 T = TypeVar("T")
 

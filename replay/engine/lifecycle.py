@@ -24,7 +24,7 @@ from turnlog.replay.record.lease import LeaseLostError
 from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import as_recorded
 from turnlog.schemas.ids import new_id
-from turnlog.schemas.ownership import RUN_RELEASED, RUN_SUSPENDED
+from turnlog.schemas.meanings.ownership import RUN_RELEASED, RUN_SUSPENDED
 from turnlog.schemas.times import to_iso, to_microseconds
 
 # A release only saves the next owner the rest of the lease, so an interrupted process does not wait long for it.

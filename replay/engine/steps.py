@@ -19,7 +19,7 @@ from turnlog.replay.record.journal import has_drifted, manifest_fields
 from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import UnrecordableError, as_recorded, digest, has_sets
 from turnlog.schemas.ids import new_id
-from turnlog.schemas.run_events import Role, StepKind, TaskKind
+from turnlog.schemas.meanings.run_events import Role, StepKind, TaskKind
 
 Body = Callable[[Frame], Any]
 """The agent's code for a frame."""

@@ -17,7 +17,7 @@ from turnlog.replay.hosting.prompts import Prompt, Prompts
 from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import as_recorded, digest
 from turnlog.replay.responses import Captured
-from turnlog.schemas.run_events import Error, RequestedToolCall
+from turnlog.schemas.meanings.run_events import Error, RequestedToolCall
 
 T = TypeVar("T")
 

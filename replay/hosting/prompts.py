@@ -15,7 +15,7 @@ from turnlog.replay.engine.calls import model_request
 from turnlog.replay.engine.frame import Frame
 from turnlog.replay.engine.ordering.matching import Request
 from turnlog.replay.record.values import digest
-from turnlog.schemas.run_events import Model
+from turnlog.schemas.meanings.run_events import Model
 
 _MARK_DIGITS = 8
 

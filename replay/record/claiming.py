@@ -1,4 +1,4 @@
-"""Becoming a run's owner, or finding out that there is no need to. `schemas/ownership.py` describes the events."""
+"""Becoming a run's owner, or finding that there is no need to. `schemas/meanings/ownership.py` has the events."""
 
 import time
 from dataclasses import dataclass, field
@@ -16,10 +16,10 @@ from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import digest
 from turnlog.schemas import Labels, Row
 from turnlog.schemas.ids import new_id
-from turnlog.schemas.ownership import RUN_RESUMED, RUN_STARTED, epoch_of, owners_event_id
+from turnlog.schemas.meanings.ownership import RUN_RESUMED, RUN_STARTED, epoch_of, owners_event_id
+from turnlog.schemas.meanings.run_events import STATUS_AFTER
 from turnlog.schemas.payloads.json_text import to_json
 from turnlog.schemas.records.removal import TOMBSTONES
-from turnlog.schemas.run_events import STATUS_AFTER
 from turnlog.schemas.times import now_us, to_iso
 
 _TYPES = (*schedule.types, *STATUS_AFTER, *TOMBSTONES)

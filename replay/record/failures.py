@@ -8,7 +8,7 @@ from wsgiref.headers import Headers
 
 from turnlog.replay.errors import RecordedError
 from turnlog.replay.record.values import UnrecordableError, as_recorded
-from turnlog.schemas.run_events import Error
+from turnlog.schemas.meanings.run_events import Error
 
 # What the handlers of providers' errors read. Other attributes may hold a request with its credentials.
 _KEPT_ATTRIBUTES = (

@@ -19,8 +19,8 @@ from turnlog.replay.record.operations import (
 from turnlog.replay.record.slots import Slots
 from turnlog.schemas import Row
 from turnlog.schemas.labels import LABELLED, Labels
-from turnlog.schemas.ownership import RUN_RELEASED, RUN_RESUMED, epoch_of
-from turnlog.schemas.run_events import CALL_REUSED
+from turnlog.schemas.meanings.ownership import RUN_RELEASED, RUN_RESUMED, epoch_of
+from turnlog.schemas.meanings.run_events import CALL_REUSED
 from turnlog.schemas.times import now_us
 
 HISTORY_TYPES = (*OPERATION_TYPES, RUN_RESUMED, RUN_RELEASED, "RunFailed", "RunRetried", "RunForked", LABELLED)

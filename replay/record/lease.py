@@ -18,7 +18,7 @@ from turnlog.readers import EventRejectedError
 from turnlog.replay.errors import RunBusyError, RunLogError
 from turnlog.replay.record.journal import Journal
 from turnlog.replay.signals import Signal
-from turnlog.schemas.ownership import RUN_HEARTBEAT, owners_event_id
+from turnlog.schemas.meanings.ownership import RUN_HEARTBEAT, owners_event_id
 
 _HEARTBEATS_PER_LEASE = 3
 # An owner trusts this share of its lease. The rest is for a rival whose clock is ahead.

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from turnlog.replay.record.values import digest
 from turnlog.schemas.approvals import INTERRUPT_REQUESTED
+from turnlog.schemas.meanings.run_events import CALL_REUSED, MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
 from turnlog.schemas.payloads.json_text import to_json
-from turnlog.schemas.run_events import CALL_REUSED, MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
 
 Payload = dict[str, Any]
 Kind = Literal["model", "tool", "session", "step", "approval", "sleep", "chore"]

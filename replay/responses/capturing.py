@@ -15,7 +15,7 @@ from turnlog.replay.responses.classes import is_model
 from turnlog.replay.responses.record import Original, StreamRecord, shorten
 from turnlog.replay.responses.sdks import SdkClass, sdk_class
 from turnlog.replay.responses.values import Encoder, original_of
-from turnlog.schemas.run_events import Model
+from turnlog.schemas.meanings.run_events import Model
 
 _END = object()
 

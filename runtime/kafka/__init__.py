@@ -10,7 +10,7 @@ from turnlog.runtime.kafka.topics import (
     topic_config,
     unassigned_topics,
 )
-from turnlog.runtime.workarounds.librdkafka_group_offsets_crash import Admin
+from turnlog.runtime.workarounds.kafka.librdkafka_group_offsets_crash import Admin
 
 __all__ = [
     "IN_ORDER",

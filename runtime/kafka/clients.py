@@ -12,10 +12,10 @@ from confluent_kafka import KafkaException
 
 from turnlog.runtime.kafka.tokens import FUNCTION_SETTINGS, function_source
 from turnlog.runtime.settings import Settings, SettingsError
-from turnlog.runtime.workarounds.librdkafka_after_fork import Consumer, Producer, never_free_after_fork
-from turnlog.runtime.workarounds.librdkafka_group_offsets_crash import Admin
-from turnlog.runtime.workarounds.librdkafka_repeated_logs import RepeatFilter
-from turnlog.runtime.workarounds.librdkafka_stale_metadata import FREQUENT_REFRESH
+from turnlog.runtime.workarounds.kafka.librdkafka_after_fork import Consumer, Producer, never_free_after_fork
+from turnlog.runtime.workarounds.kafka.librdkafka_group_offsets_crash import Admin
+from turnlog.runtime.workarounds.kafka.librdkafka_repeated_logs import RepeatFilter
+from turnlog.runtime.workarounds.kafka.librdkafka_stale_metadata import FREQUENT_REFRESH
 from turnlog.schemas.limits import MAX_RECORD_BYTES, MIB
 
 TIMEOUT_S = 10

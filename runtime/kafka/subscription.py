@@ -8,7 +8,7 @@ from confluent_kafka.admin import AdminClient
 
 from turnlog.runtime import kafka
 from turnlog.runtime.settings import Settings
-from turnlog.runtime.workarounds.kafka_missed_subscription import MissedTopicWatch
+from turnlog.runtime.workarounds.kafka.kafka_missed_subscription import MissedTopicWatch
 
 
 class TopicSubscription:

@@ -15,9 +15,9 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
 
 from turnlog.runtime.kafka.clients import TIMEOUT_S
-from turnlog.runtime.workarounds.librdkafka_describe_group_crash import is_listed_as_stable
-from turnlog.runtime.workarounds.librdkafka_leaderless_partitions import retry_until_elected
-from turnlog.runtime.workarounds.librdkafka_stale_metadata import refresh_controller
+from turnlog.runtime.workarounds.kafka.librdkafka_describe_group_crash import is_listed_as_stable
+from turnlog.runtime.workarounds.kafka.librdkafka_leaderless_partitions import retry_until_elected
+from turnlog.runtime.workarounds.kafka.librdkafka_stale_metadata import refresh_controller
 
 _ASK_AGAIN_AFTER_S = 0.1
 

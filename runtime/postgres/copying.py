@@ -4,8 +4,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from turnlog.runtime.postgres.connections import Connection, is_direct
-from turnlog.runtime.workarounds.postgres_copy_under_row_security import insert_arrays, refuses_copy, staging_table
-from turnlog.runtime.workarounds.psycopg_slow_bytea_dumper import use_compiled_bytea_dumper
+from turnlog.runtime.workarounds.postgres.postgres_copy_under_row_security import (
+    insert_arrays,
+    refuses_copy,
+    staging_table,
+)
+from turnlog.runtime.workarounds.postgres.psycopg_slow_bytea_dumper import use_compiled_bytea_dumper
 
 
 def copy_into(

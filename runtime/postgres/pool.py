@@ -13,8 +13,8 @@ from turnlog.runtime.postgres.connections import Connection, Queryable, read_wit
 from turnlog.runtime.postgres.failover import FailoverConnection
 from turnlog.runtime.postgres.watchdog import Watchdog
 from turnlog.runtime.settings import Settings, SettingsError
-from turnlog.runtime.workarounds.psycopg_flush_after_sync import end_next_pipeline_with_sync
-from turnlog.runtime.workarounds.psycopg_pool_hidden_errors import FailFastPool
+from turnlog.runtime.workarounds.postgres.psycopg_flush_after_sync import end_next_pipeline_with_sync
+from turnlog.runtime.workarounds.postgres.psycopg_pool_hidden_errors import FailFastPool
 
 NO_TENANT = ""
 """The policies show no rows to a connection that names this tenant."""

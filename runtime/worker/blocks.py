@@ -14,7 +14,7 @@ from turnlog.runtime import kafka
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import Framing
 from turnlog.runtime.settings import Settings
-from turnlog.runtime.workarounds.producer_id_delay import hasten_producer_id
+from turnlog.runtime.workarounds.kafka.producer_id_delay import hasten_producer_id
 from turnlog.runtime.worker.continuity import unreadable
 from turnlog.runtime.worker.step import Batch, StaleStateError
 from turnlog.schemas import InvalidEventError

@@ -9,7 +9,7 @@ from turnlog.runtime import kafka
 from turnlog.runtime.kafka import Admin, Partition
 from turnlog.runtime.postgres.connections import NotMigratedError
 from turnlog.runtime.settings import Settings
-from turnlog.runtime.workarounds.librdkafka_describe_group_crash import list_all_groups
+from turnlog.runtime.workarounds.kafka.librdkafka_describe_group_crash import list_all_groups
 from turnlog.schemas import TurnlogError
 
 CUSTOM_SINKS = "sinks"

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from turnlog.runtime import kafka
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.offsets import sink_offsets, stored_progress
-from turnlog.runtime.postgres.stale_chats import index_lag
+from turnlog.runtime.postgres.tables.offsets import sink_offsets, stored_progress
+from turnlog.runtime.postgres.tables.stale_chats import index_lag
 from turnlog.runtime.settings import Settings
 from turnlog.runtime.worker.groups import committed_input_offsets, committed_offsets, group_of
 

@@ -13,8 +13,8 @@ ValueError.
 
 from typing import get_args
 
+from turnlog.schemas.meanings.vocabulary import ActorType, Severity
 from turnlog.schemas.records.event import Event
-from turnlog.schemas.vocabulary import ActorType, Severity
 
 _DIGIT_BITS = 7
 _DIGIT_MASK = 0x7F

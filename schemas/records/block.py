@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import msgspec
 
+from turnlog.schemas.meanings.vocabulary import ActorType, Severity
 from turnlog.schemas.records.dead_letter import DeadLetter
 from turnlog.schemas.records.event import ATTRIBUTES, Event
 from turnlog.schemas.records.row import Row, RowRecord
-from turnlog.schemas.vocabulary import ActorType, Severity
 
 
 class RowColumns(msgspec.Struct, array_like=True):

@@ -4,8 +4,8 @@ from hashlib import sha256
 
 import msgspec
 
+from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span, span_digest
 from turnlog.schemas.records.event import Event, written_digest
-from turnlog.schemas.spans import SPAN, is_made_from_a_span, span_digest
 
 
 class Fingerprint(msgspec.Struct, frozen=True, gc=False):

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import msgspec
 
+from turnlog.schemas.meanings.vocabulary import ActorType, Severity, severity_of
 from turnlog.schemas.payloads.json_text import capture, from_json, to_json
 from turnlog.schemas.records.event import ATTRIBUTES, DEFAULT_TENANT, NO_CHAT, Event, duration_text
 from turnlog.schemas.times import to_iso
-from turnlog.schemas.vocabulary import ActorType, Severity, severity_of
 from turnlog.schemas.workarounds.cpython_cached_property_lock import CachedPayload
 
 

@@ -12,10 +12,11 @@ from queue import SimpleQueue
 
 from turnlog.runtime import Settings
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection, Database
 from turnlog.runtime.postgres.log_table import Removal
-from turnlog.runtime.postgres.offsets import hold_offset
+from turnlog.runtime.postgres.tables import held_rows
+from turnlog.runtime.postgres.tables.offsets import hold_offset
 from turnlog.runtime.worker.step import Batch, StaleStateError
 from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.removal import TOMBSTONES

@@ -6,17 +6,18 @@ from itertools import chain
 import msgspec
 
 from turnlog.integrity.stamping import closes, part_of
-from turnlog.runtime.postgres import locks, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection
 from turnlog.runtime.postgres.log_table import Removal, columns_of
-from turnlog.runtime.postgres.stale_chats import add_stale
+from turnlog.runtime.postgres.tables import locks
+from turnlog.runtime.postgres.tables.stale_chats import add_stale
 from turnlog.schemas import Row
 from turnlog.schemas.indexes import USAGE, USAGE_REMOVALS
+from turnlog.schemas.meanings.spend import CALL_TYPES
 from turnlog.schemas.records.dead_letter import CHAT_ERASED
 from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.removal import TOMBSTONES, Part
 from turnlog.schemas.records.row import RowRecord
-from turnlog.schemas.spend import CALL_TYPES
 from turnlog.schemas.times import to_datetime
 
 _NO_TENANT = ""

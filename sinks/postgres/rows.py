@@ -8,8 +8,8 @@ from turnlog.runtime import Settings, metrics
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.postgres.log_table import Removal
-from turnlog.runtime.postgres.offsets import stored_progress
 from turnlog.runtime.postgres.sight import require_role
+from turnlog.runtime.postgres.tables.offsets import stored_progress
 from turnlog.runtime.postgres.wakeups import Notifier
 from turnlog.runtime.worker.blocks import blocks_in
 from turnlog.runtime.worker.step import Batch

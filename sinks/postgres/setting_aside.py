@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from turnlog.integrity.stamping import frees_ids, keys_freed_by
 from turnlog.runtime import metrics
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection
+from turnlog.runtime.postgres.tables import held_rows
 from turnlog.schemas.records.block import RowColumns
 from turnlog.schemas.records.event import Chat, EventKey
 from turnlog.schemas.records.row import RowRecord

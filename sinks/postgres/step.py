@@ -11,7 +11,7 @@ from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection, Database
-from turnlog.runtime.postgres.offsets import recorded_topics, sink_offsets
+from turnlog.runtime.postgres.tables.offsets import recorded_topics, sink_offsets
 from turnlog.runtime.worker.continuity import require_continuity
 from turnlog.runtime.worker.step import Batch, PartitionStoppedError, StaleStateError
 

@@ -7,7 +7,7 @@ from typing import Any
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection
 from turnlog.runtime.postgres.copying import copy_into
-from turnlog.runtime.postgres.stale_chats import note_new_rows
+from turnlog.runtime.postgres.tables.stale_chats import note_new_rows
 from turnlog.schemas.limits import KIB
 from turnlog.schemas.payloads.json_text import queryable
 from turnlog.schemas.records.block import RowColumns

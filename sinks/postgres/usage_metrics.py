@@ -4,15 +4,15 @@ import logging
 import time
 from collections import Counter, OrderedDict
 
-from turnlog.projections.cost.price_file import price_book
+from turnlog.projections.cost.pricing.price_file import price_book
 from turnlog.projections.cost.usage import ModelCall, model_call
 from turnlog.runtime import Settings, metrics
 from turnlog.runtime.allowances import Allowances
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.run_events import MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span
+from turnlog.schemas.meanings.spend import CALL_TYPES
 from turnlog.schemas.records.block import RowColumns
-from turnlog.schemas.run_events import MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN, is_made_from_a_span
-from turnlog.schemas.spend import CALL_TYPES
 from turnlog.schemas.times import now_us, to_datetime
 
 # An older event was imported, and says nothing about the pipeline.

@@ -18,7 +18,7 @@ from support.poolers import free_port
 from support.standbys import promote, standby_service
 from turnlog.runtime import kafka
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.offsets import sink_offsets
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.runtime.worker.groups import committed_offsets, group_of
 from turnlog.runtime.worker.lag import lag_by_stage
 

@@ -9,7 +9,7 @@ from turnlog.operations.mending import mend
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.held_rows import chats_set_aside
+from turnlog.runtime.postgres.tables.held_rows import chats_set_aside
 
 
 def forge_a_row(world, rng):

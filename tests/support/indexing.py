@@ -17,7 +17,7 @@ from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.migrate import migrate
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.stale_chats import queues
+from turnlog.runtime.postgres.tables.stale_chats import queues
 from turnlog.schemas.limits import OFFLOAD_ABOVE_BYTES
 from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.records.block import RowColumns

@@ -14,7 +14,7 @@ from turnlog.processors.stamper.rounds import Rounds
 from turnlog.runtime import migrate
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.kafka.registry import Framing
-from turnlog.runtime.postgres.offsets import Progress
+from turnlog.runtime.postgres.tables.offsets import Progress
 from turnlog.runtime.worker.step import Batch
 from turnlog.schemas.avro.block_codec import decode_block, encode_block
 from turnlog.schemas.limits import KIB, MAX_RECORD_BYTES, MIB

@@ -1,7 +1,7 @@
 """Telling that a run has ended with a failure that one of its calls has recorded, so that it counts once."""
 
 from turnlog.replay.record.failures import describe
-from turnlog.schemas.run_events import Error
+from turnlog.schemas.meanings.run_events import Error
 
 _FAILED_CALLS = "_turnlog_failed_calls"
 

@@ -17,7 +17,7 @@ from turnlog.projections.cost.counting import PROCESS_ENDED
 from turnlog.replay.record.failures import describe
 from turnlog.schemas import Row
 from turnlog.schemas.ids import new_id
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_FAILED, MODEL_RESPONDED
 
 _DELTA = "content.delta"
 _TRUNCATED = "stream.truncated"

@@ -15,7 +15,7 @@ from turnlog.integrations.langgraph.recording.model_calls import end_cut_off_cal
 from turnlog.integrations.langgraph.recording.transcript import Transcript
 from turnlog.integrations.langgraph.storage.interrupts import interrupts_in
 from turnlog.schemas import Row
-from turnlog.schemas.ownership import RUN_STARTED, RUN_SUSPENDED
+from turnlog.schemas.meanings.ownership import RUN_STARTED, RUN_SUSPENDED
 
 _RUN_COMPLETED = "RunCompleted"
 _RUN_FAILED = "RunFailed"

@@ -18,7 +18,7 @@ from aiokafka.errors import CommitFailedError, IllegalStateError
 from confluent_kafka import KafkaException
 from faust.types import TP
 
-from turnlog.runtime.workarounds.librdkafka_unterminated_metadata import terminated
+from turnlog.runtime.workarounds.kafka.librdkafka_unterminated_metadata import terminated
 from turnlog.schemas import TurnlogError
 
 log = logging.getLogger(__name__)

@@ -21,9 +21,9 @@ from turnlog.projections.fields import identifier, mapping, text
 from turnlog.schemas import Event, InvalidEventError
 from turnlog.schemas.ids import derived_ids
 from turnlog.schemas.limits import MAX_ID_BYTES
+from turnlog.schemas.meanings.run_events import MODEL_RESPONDED
 from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.records.event import DEFAULT_TENANT, is_id, new_event
-from turnlog.schemas.run_events import MODEL_RESPONDED
 from turnlog.schemas.time_spellings import parse_time_us
 from turnlog.schemas.times import now_us
 

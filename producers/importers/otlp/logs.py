@@ -17,9 +17,9 @@ from turnlog.producers.importers.otlp.values import (
 )
 from turnlog.schemas import Event, InvalidEventError
 from turnlog.schemas.ids import derive_id
+from turnlog.schemas.meanings.spans import LOG_RECORD
 from turnlog.schemas.payloads.json_text import capture
 from turnlog.schemas.records.event import is_id, new_event
-from turnlog.schemas.spans import LOG_RECORD
 from turnlog.schemas.times import now_us
 
 _GEN_AI = "gen_ai."

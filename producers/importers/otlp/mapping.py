@@ -16,10 +16,10 @@ from turnlog.conversations.spans.tool_runs import ToolRun, tool_run_of
 from turnlog.producers.importers.otlp.spans import Json, Span
 from turnlog.schemas import Event
 from turnlog.schemas.limits import OFFLOAD_ABOVE_BYTES
+from turnlog.schemas.meanings.run_events import MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN, id_made_from
 from turnlog.schemas.payloads.json_text import capture, size_in_bytes
 from turnlog.schemas.records.event import is_id, new_event
-from turnlog.schemas.run_events import MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN, id_made_from
 from turnlog.schemas.times import now_us
 
 _NS_PER_US = 1000

@@ -13,9 +13,9 @@ from turnlog.projections.large_values import LargeValueUsed, object_in
 from turnlog.projections.traces.span_rows import end_us, view_of
 from turnlog.schemas import Row
 from turnlog.schemas.limits import OFFLOAD_ABOVE_BYTES
+from turnlog.schemas.meanings.run_events import MODEL_FAILED
+from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.payloads.json_text import to_json
-from turnlog.schemas.run_events import MODEL_FAILED
-from turnlog.schemas.spans import SPAN
 from turnlog.schemas.times import to_iso
 
 KINDS = ("tool", "model", "step", "run", "span", "other")

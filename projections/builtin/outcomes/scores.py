@@ -9,9 +9,9 @@ from turnlog.projections.definition import Projection
 from turnlog.projections.fields import State, as_list, text
 from turnlog.projections.large_values import LargeValueUsed
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spans import LOG_RECORD
 from turnlog.schemas.records.event import is_id
 from turnlog.schemas.scores import MAX_COMMENT_CHARS, SCORED, is_value, plain_value
-from turnlog.schemas.spans import LOG_RECORD
 
 _EVALUATION = "gen_ai.evaluation.result"
 

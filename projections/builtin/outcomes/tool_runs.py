@@ -9,7 +9,7 @@ from turnlog.projections.definition import Projection
 from turnlog.projections.fields import State, as_list
 from turnlog.schemas import Row
 from turnlog.schemas.limits import KIB
-from turnlog.schemas.spans import SPAN, is_made_from_a_span
+from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span
 
 _STARTS = ("tool.started", "tool.retried", "harness.tool_call.started")
 _SUCCESSES = ("tool.completed", "harness.tool_call.succeeded")

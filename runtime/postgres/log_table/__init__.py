@@ -1,11 +1,5 @@
 """All of the SQL for the log table, `harness_event_log`. Outside this package, only the migrations name it."""
 
-from turnlog.runtime.postgres.log_table.ages import (
-    chats_with_only_old_letters,
-    has_row_since,
-    needed_manifests,
-    old_chatless_rows,
-)
 from turnlog.runtime.postgres.log_table.audits import (
     ROWS_WITH_PAYLOAD_COPY,
     entities_without_rows,
@@ -14,17 +8,6 @@ from turnlog.runtime.postgres.log_table.audits import (
     unnumbered_event_id,
     unnumbered_event_ids,
 )
-from turnlog.runtime.postgres.log_table.chats import (
-    chat_extents,
-    chat_lengths,
-    first_sequence_number,
-    last_sequence_number,
-    session_chats,
-    stored_heads,
-)
-from turnlog.runtime.postgres.log_table.counts import count_by_type, count_chatless_rows
-from turnlog.runtime.postgres.log_table.filters import Filters
-from turnlog.runtime.postgres.log_table.following import rows_after
 from turnlog.runtime.postgres.log_table.fragments import (
     EVENT_BY_KEY,
     ROW_COLUMNS,
@@ -33,14 +16,25 @@ from turnlog.runtime.postgres.log_table.fragments import (
     columns_of,
 )
 from turnlog.runtime.postgres.log_table.intruders import chats_in_the_way, take_out
-from turnlog.runtime.postgres.log_table.lookups import (
+from turnlog.runtime.postgres.log_table.reading.chats import (
+    chat_extents,
+    chat_lengths,
+    first_sequence_number,
+    last_sequence_number,
+    session_chats,
+    stored_heads,
+)
+from turnlog.runtime.postgres.log_table.reading.counts import count_by_type, count_chatless_rows
+from turnlog.runtime.postgres.log_table.reading.filters import Filters
+from turnlog.runtime.postgres.log_table.reading.following import rows_after
+from turnlog.runtime.postgres.log_table.reading.lookups import (
     contents_by_key,
     count_delivered_rows,
     row_by_key,
     rows_by_key,
     rows_of_deliveries,
 )
-from turnlog.runtime.postgres.log_table.pages import (
+from turnlog.runtime.postgres.log_table.reading.pages import (
     chat_page,
     chat_page_back,
     chat_page_by_id,
@@ -50,7 +44,13 @@ from turnlog.runtime.postgres.log_table.pages import (
     rows_between,
     session_page,
 )
-from turnlog.runtime.postgres.log_table.pieces import (
+from turnlog.runtime.postgres.log_table.removing.ages import (
+    chats_with_only_old_letters,
+    has_row_since,
+    needed_manifests,
+    old_chatless_rows,
+)
+from turnlog.runtime.postgres.log_table.removing.pieces import (
     Removal,
     abandon_removal,
     awaited_tombstones,
@@ -58,8 +58,8 @@ from turnlog.runtime.postgres.log_table.pieces import (
     half_removed,
     is_large,
 )
-from turnlog.runtime.postgres.log_table.relatives import later_in_session, runs_made_from
-from turnlog.runtime.postgres.log_table.removal import (
+from turnlog.runtime.postgres.log_table.removing.relatives import later_in_session, runs_made_from
+from turnlog.runtime.postgres.log_table.removing.removal import (
     chat_has_data,
     chatless_notes,
     delete_chat_rows,
@@ -67,7 +67,7 @@ from turnlog.runtime.postgres.log_table.removal import (
     gone_numbers,
     open_chats,
 )
-from turnlog.runtime.postgres.log_table.spend import (
+from turnlog.runtime.postgres.log_table.removing.spend import (
     DIGEST_MARK,
     HAS_WHOLE_ROWS,
     Place,

@@ -20,7 +20,7 @@ from turnlog.readers import EventLog, EventRejectedError, verify_bundle
 from turnlog.replay import Runs
 from turnlog.runtime import kafka
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.locks import lease
+from turnlog.runtime.postgres.tables.locks import lease
 from turnlog.runtime.worker.ranges import read_ranges
 from turnlog.schemas.avro.codec import EVENTS
 

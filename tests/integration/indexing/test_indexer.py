@@ -15,7 +15,7 @@ from turnlog.operations.indexing import search, search_removals
 from turnlog.operations.indexing.indexer import Indexer
 from turnlog.operations.indexing.search import SearchIndex
 from turnlog.runtime.postgres.connections import connect
-from turnlog.runtime.postgres.stale_chats import index_lag, is_queued
+from turnlog.runtime.postgres.tables.stale_chats import index_lag, is_queued
 from turnlog.runtime.worker.health import Health
 from turnlog.schemas.indexes import SEARCH, SEARCH_REMOVALS
 

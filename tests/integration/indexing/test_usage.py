@@ -18,12 +18,12 @@ from support.stacks import eventually
 from turnlog.operations.indexing import usage
 from turnlog.operations.indexing.indexer import Indexer
 from turnlog.operations.removal.erasure import part_request
-from turnlog.projections.cost.prices import PriceBook
+from turnlog.projections.cost.pricing.prices import PriceBook
 from turnlog.readers.queries.selection import Selection
 from turnlog.readers.usage import costs
 from turnlog.readers.usage.queue import stale_chats
 from turnlog.runtime.artifacts import ArtifactStore, split_event
-from turnlog.runtime.postgres.stale_chats import is_queued
+from turnlog.runtime.postgres.tables.stale_chats import is_queued
 from turnlog.schemas import InvalidEventError
 from turnlog.schemas.indexes import USAGE_REMOVALS
 from turnlog.schemas.records.removal import EXPIRED, Part
@@ -142,7 +142,7 @@ def random_batches(stored, rng):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_order_of_writes_removals_and_turns(stored, seed, monkeypatch):
     monkeypatch.setattr(usage, "_ROWS_PER_TURN", 3)
-    monkeypatch.setattr("turnlog.runtime.postgres.log_table.search._ROWS_PER_PAGE", 2)
+    monkeypatch.setattr("turnlog.runtime.postgres.log_table.reading.search._ROWS_PER_PAGE", 2)
     rng = random.Random(seed)
     for events in random_batches(stored, rng):
         stored.store(events)
@@ -211,7 +211,7 @@ def test_an_erased_call_of_no_chat_keeps_its_bill_and_no_text(stored):
 
 def test_a_trace_whose_first_page_fills_a_turn(stored, monkeypatch):
     monkeypatch.setattr(usage, "_ROWS_PER_TURN", 2)
-    monkeypatch.setattr("turnlog.runtime.postgres.log_table.search._ROWS_PER_PAGE", 2)
+    monkeypatch.setattr("turnlog.runtime.postgres.log_table.reading.search._ROWS_PER_PAGE", 2)
     stored.store([event for number in (1, 2, 3) for event in span_events(stored, call(number, None, 100 * number))])
     index(stored, turns=1)
     assert not stale_chats(selection_of(stored), 10)

@@ -18,9 +18,11 @@ from turnlog.processors.stamper.step import Stamper
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import kafka
-from turnlog.runtime.postgres import held_rows, log_table
+from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.log_table import ChatBeingRemovedError, pieces, whole_chats
+from turnlog.runtime.postgres.log_table import ChatBeingRemovedError, whole_chats
+from turnlog.runtime.postgres.log_table.removing import pieces
+from turnlog.runtime.postgres.tables import held_rows
 from turnlog.runtime.worker.loop import BatchLoop
 from turnlog.runtime.worker.step import PartitionStoppedError
 from turnlog.schemas.records.event import request_event

@@ -22,10 +22,10 @@ from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import fetch
 from turnlog.schemas.avro.codec import EVENTS
 from turnlog.schemas.limits import MIB
+from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.payloads.json_text import to_json
 from turnlog.schemas.records.block import RowColumns
 from turnlog.schemas.records.removal import ERASED, EXPIRED
-from turnlog.schemas.spans import SPAN
 from turnlog.sinks.postgres import tables
 from turnlog.sinks.postgres.setting_aside import ChatsSetAside
 from turnlog.sinks.postgres.tables import write_rows

@@ -18,7 +18,7 @@ from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog, EventRejectedError
 from turnlog.runtime import kafka
 from turnlog.runtime.migrate import migrate_projections
-from turnlog.runtime.postgres.offsets import Progress
+from turnlog.runtime.postgres.tables.offsets import Progress
 from turnlog.runtime.worker.lag import lag_by_stage
 from turnlog.runtime.worker.loop import BatchLoop
 from turnlog.runtime.worker.step import StaleStateError

@@ -14,7 +14,7 @@ from support.training import checked
 from turnlog.producers import EventLogWriter
 from turnlog.readers import AsyncEventLog, EventLog
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.log_table.totals import totals_by_tenant
+from turnlog.runtime.postgres.log_table.reading.totals import totals_by_tenant
 from turnlog.schemas import InvalidEventError, Labels
 from turnlog.schemas.records.removal import RemovalRequest
 

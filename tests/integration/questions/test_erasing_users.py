@@ -7,7 +7,7 @@ from support.erasure import places_with, run_with_sub_runs, turn
 from support.spans import request, trace_id
 from support.stacks import eventually
 from turnlog.operations.removal.erasure import Eraser
-from turnlog.runtime.postgres.log_table import subjects
+from turnlog.runtime.postgres.log_table.removing import subjects
 from turnlog.schemas import Labels
 
 WIDE = {f"field{number}": "x" * 1000 for number in range(300)}

@@ -14,7 +14,7 @@ from turnlog.integrity.stamping import Head, stamp
 from turnlog.processors.stamper.lookup import Lookup
 from turnlog.processors.stamper.overlay import Overlay
 from turnlog.processors.stamper.recovery import events_after, heads_after
-from turnlog.runtime.postgres.offsets import Progress
+from turnlog.runtime.postgres.tables.offsets import Progress
 from turnlog.schemas.records.row import RowRecord
 
 colliding_events = st.lists(

@@ -8,9 +8,9 @@ from genai_prices import calc_price
 
 from support.costs import group_costs
 from turnlog.cli.data.cost import report_table
-from turnlog.projections.cost.prices import PriceBook, PriceFileError, parse_price_file
+from turnlog.projections.cost.pricing.prices import PriceBook, PriceFileError, parse_price_file
+from turnlog.projections.cost.pricing.tariff import UNITS, as_usage
 from turnlog.projections.cost.report import build_report
-from turnlog.projections.cost.tariff import UNITS, as_usage
 from turnlog.projections.cost.usage import DETAIL_FIELDS, ModelCall, Tokens
 from turnlog.replay import MemoryLog
 

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnlog.cli.data.cost import dollars, report_table
-from turnlog.projections.cost.prices import PriceBook, PriceFileError
-from turnlog.projections.cost.tariff import as_usage
+from turnlog.projections.cost.pricing.prices import PriceBook, PriceFileError
+from turnlog.projections.cost.pricing.tariff import as_usage
 from turnlog.projections.cost.usage import ModelCall, Tokens
 from turnlog.replay import MemoryLog
 from turnlog.schemas import InvalidEventError

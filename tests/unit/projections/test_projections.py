@@ -19,8 +19,8 @@ from turnlog.projections import (
     replay_content_events,
 )
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.vocabulary import domain_and_kind
 from turnlog.schemas.payloads.json_text import from_json, to_json
-from turnlog.schemas.vocabulary import domain_and_kind
 
 TYPES = sorted({each.replace("*", "shop") for projection in BUILT_IN for each in projection.types} | {"unknown.type"})
 FIELDS = [

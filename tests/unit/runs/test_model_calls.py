@@ -13,7 +13,7 @@ from support.agents import USAGE, ask, crashing
 from support.model_server import ModelServer, Reply, ToolCall
 from support.stacks import eventually
 from turnlog.producers import record_stream
-from turnlog.projections.cost.prices import PriceBook
+from turnlog.projections.cost.pricing.prices import PriceBook
 from turnlog.projections.cost.report import build_report
 from turnlog.replay import RunFailedError
 

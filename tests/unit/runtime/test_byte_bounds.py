@@ -13,7 +13,7 @@ from turnlog.processors.stamper.overlay import Overlay
 from turnlog.processors.stamper.seen_ids import SeenIds
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.postgres.offsets import Progress
+from turnlog.runtime.postgres.tables.offsets import Progress
 from turnlog.runtime.worker import loop as batch_loop
 from turnlog.runtime.worker.step import MAX_BATCH_BYTES, StaleStateError, bounded_parts
 from turnlog.schemas.avro.codec import EVENTS

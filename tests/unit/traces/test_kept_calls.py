@@ -12,10 +12,10 @@ from support.span_calls import RANDOM, SESSIONS, call, kickoff
 from support.spans import EPOCH_S, logged, request, span
 from turnlog.projections.cost.counting import CallCounter
 from turnlog.projections.cost.keeping import kept_row
-from turnlog.projections.cost.models import _is_local, _provider_at, plainest_address
-from turnlog.projections.cost.prices import PriceBook
+from turnlog.projections.cost.pricing.models import _is_local, _provider_at, plainest_address
+from turnlog.projections.cost.pricing.prices import PriceBook
 from turnlog.schemas import Row
-from turnlog.schemas.spend import CALL_TYPES, KEPT_SPAN
+from turnlog.schemas.meanings.spend import CALL_TYPES, KEPT_SPAN
 
 MARKER = "ann@example.org"
 BOOK = PriceBook()

@@ -16,7 +16,7 @@ from support.work import assert_in_proportion, counted
 from turnlog.integrity.checkpoint import Position
 from turnlog.integrity.stamping import Head, stamp
 from turnlog.projections import BUILT_IN
-from turnlog.projections.cost import prices
+from turnlog.projections.cost.pricing import prices
 from turnlog.runtime import Settings
 from turnlog.runtime.metrics import REGISTRY
 from turnlog.schemas.payloads.json_text import to_json

@@ -1,9 +1,9 @@
 """Finding the chats that were made from others, or that repeat them."""
 
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN
-from turnlog.schemas.vocabulary import HISTORY_ADDED
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN
+from turnlog.schemas.meanings.vocabulary import HISTORY_ADDED
 
 _MODEL_CALL_TYPES = (MODEL_CALLED, MODEL_RESPONDED)
 

@@ -5,8 +5,8 @@ from itertools import starmap
 from turnlog.runtime.postgres.connections import Connection, Queryable, fetch
 from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY
 from turnlog.runtime.postgres.log_table.names import LOG
+from turnlog.runtime.postgres.log_table.removing.spend import move_to_spend
 from turnlog.runtime.postgres.log_table.sight import require_tenant
-from turnlog.runtime.postgres.log_table.spend import move_to_spend
 
 _ERASED_TABLES = (LOG, "turnlog_dead_letters", "turnlog_removals")
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 
 from turnlog.runtime.postgres.connections import Connection, Queryable, microseconds
-from turnlog.runtime.postgres.log_table.filters import Filters, where_clause
 from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY, columns_of
+from turnlog.runtime.postgres.log_table.reading.filters import Filters, where_clause
 from turnlog.runtime.postgres.paging import USUAL_SIZE, Page, PageSize, Shape, fetch_page, json_size
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.spend import CALL_TYPES
 from turnlog.schemas.payloads.json_text import queryable
 from turnlog.schemas.records.event import NO_CHAT, Chat
-from turnlog.schemas.spend import CALL_TYPES
 from turnlog.schemas.times import to_datetime
 
 Place = tuple[str, int]

@@ -13,7 +13,7 @@ import msgspec
 
 from turnlog.runtime.postgres.connections import Connection, fetch
 from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY, columns_of
-from turnlog.runtime.postgres.log_table.removal import delete_chat_rows, delete_numbered_rows
+from turnlog.runtime.postgres.log_table.removing.removal import delete_chat_rows, delete_numbered_rows
 from turnlog.runtime.postgres.paging import PAGE_BYTES, PAGE_ROWS
 from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.row import RowRecord

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from turnlog.integrity.stamping import Head
 from turnlog.runtime.postgres.connections import Connection, Queryable, fetch, microseconds
-from turnlog.runtime.postgres.log_table.filters import where_clause
 from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY, columns_of
 from turnlog.runtime.postgres.log_table.names import LOG
+from turnlog.runtime.postgres.log_table.reading.filters import where_clause
 from turnlog.runtime.postgres.log_table.sight import require_every_tenant
 from turnlog.runtime.postgres.paging import PAGE_ROWS
 from turnlog.schemas.records.event import Chat

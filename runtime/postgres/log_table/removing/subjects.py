@@ -9,7 +9,7 @@ from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY, ROWS
 from turnlog.runtime.postgres.paging import Page, fetch_page, paged
 from turnlog.schemas import Row
 from turnlog.schemas.labels import LABELLED
-from turnlog.schemas.spans import SPAN
+from turnlog.schemas.meanings.spans import SPAN
 
 _Key = tuple[str, str]
 

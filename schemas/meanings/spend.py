@@ -1,7 +1,7 @@
 """The types of the rows that a cost is counted from."""
 
-from turnlog.schemas.run_events import MODEL_FAILED, MODEL_RESPONDED
-from turnlog.schemas.spans import SPAN
+from turnlog.schemas.meanings.run_events import MODEL_FAILED, MODEL_RESPONDED
+from turnlog.schemas.meanings.spans import SPAN
 
 RECORDED_TYPES = (MODEL_RESPONDED, MODEL_FAILED)
 """An agent records its own model calls in rows of these types."""

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 
 from turnlog.runtime.postgres.connections import Queryable, microseconds
-from turnlog.schemas.run_events import MODEL_CALLED, MODEL_FAILED
-from turnlog.schemas.spans import SPAN
-from turnlog.schemas.spend import CALL_TYPES
+from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_FAILED
+from turnlog.schemas.meanings.spans import SPAN
+from turnlog.schemas.meanings.spend import CALL_TYPES
 
 _ENTANGLED = f"""
     SELECT chat FROM unnest(%b::text[], %b::bigint[]) AS wanted (chat, after), LATERAL (

@@ -1,8 +1,8 @@
 """Counting and grouping rows."""
 
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.runtime.postgres.log_table.filters import Filters, where_clause
 from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY
+from turnlog.runtime.postgres.log_table.reading.filters import Filters, where_clause
 
 
 def count_by_type(database: Queryable, tenant_id: str, filters: Filters) -> dict[str, int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turnlog.projections.cost.prices import PriceBook
+    from turnlog.projections.cost.pricing.prices import PriceBook
 
 PriceFile = str | PathLike[str] | None
 """The path of a user's price file, or None for the prices of genai-prices alone."""
@@ -17,7 +17,7 @@ def price_book(file: PriceFile) -> "PriceBook":
     It raises `PriceFileError` if the file cannot be read or is not a valid price file.
     """
     # The import waits until here because genai-prices is slow to import.
-    from turnlog.projections.cost.prices import PriceBook, PriceFileError, parse_price_file
+    from turnlog.projections.cost.pricing.prices import PriceBook, PriceFileError, parse_price_file
 
     if not file:
         return PriceBook()

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any, TypeVar
 
 from turnlog.runtime.postgres.connections import Queryable
-from turnlog.runtime.postgres.log_table.filters import Filters, where_clause
 from turnlog.runtime.postgres.log_table.fragments import CHAT_KEY, EVENT_BY_KEY, ROWS
+from turnlog.runtime.postgres.log_table.reading.filters import Filters, where_clause
 from turnlog.runtime.postgres.paging import USUAL_SIZE, Page, PageSize, Shape, fetch_page, paged
 from turnlog.schemas import Row
 from turnlog.schemas.limits import MAX_SEQUENCE_NUMBER

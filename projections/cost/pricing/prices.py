@@ -11,8 +11,8 @@ from genai_prices.data_snapshot import get_snapshot
 from genai_prices.types import ModelInfo, ModelPrice, Provider, StartDateConstraint, TimeOfDateConstraint
 
 from turnlog.conversations.usage.spellings import tier_of
-from turnlog.projections.cost.models import Match, find_model, names_to_try
-from turnlog.projections.cost.tariff import Tariff, as_usage, band_starts
+from turnlog.projections.cost.pricing.models import Match, find_model, names_to_try
+from turnlog.projections.cost.pricing.tariff import Tariff, as_usage, band_starts
 from turnlog.projections.cost.usage import IMPOSSIBLE_USAGE, NO_PRICE, ModelCall, Tokens
 from turnlog.schemas import TurnlogError
 

@@ -1,0 +1,1 @@
+"""The SQL by which readers and indexes find rows."""

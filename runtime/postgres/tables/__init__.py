@@ -1,0 +1,1 @@
+"""The SQL for the smaller tables that several workers share."""

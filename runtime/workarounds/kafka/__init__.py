@@ -1,0 +1,1 @@
+"""Workarounds for Kafka and its client."""

@@ -1,0 +1,1 @@
+"""Workarounds for Postgres and its client."""
