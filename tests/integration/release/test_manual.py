@@ -122,7 +122,8 @@ def store_queried_events(stack):
 
 @pytest.mark.parametrize("manual", MANUALS, ids=lambda manual: manual.name)
 def test_the_example_of_a_price_file_prices_a_call(stack, manual, tenant, tmp_path):
-    [prices] = manual.examples("docs/runs.md", "json")
+    page = "docs/costs.md" if "docs/costs.md" in manual.pages() else "docs/runs.md"
+    [prices] = manual.examples(page, "json")
     price_file = tmp_path / "prices.json"
     price_file.write_text(prices)
     call = {

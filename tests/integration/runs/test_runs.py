@@ -8,13 +8,11 @@ import sys
 
 import pytest
 
-from support.manual import ROOT
+from support.manual import examples
 from support.samples import event
 from support.stacks import eventually
 from turnlog.readers import EventLog, EventRejectedError
 from turnlog.schemas.avro.codec import EVENTS
-
-MANUAL = (ROOT / "docs/runs.md").read_text(encoding="utf-8")
 
 # Runs the manual's agent, notes each call that it makes, and dies before or after one of its writes.
 KILLER = """
@@ -44,7 +42,7 @@ example.main(run_id)
 
 
 def test_the_manuals_agent_survives_a_kill_after_each_of_its_events(stack, tmp_path):
-    (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1])
+    (tmp_path / "example.py").write_text(examples("docs/runs.md", "python")[0])
 
     def attempt(run_id, kill_at=0):
         command = [sys.executable, "-c", KILLER, run_id, str(kill_at)]
@@ -52,7 +50,7 @@ def test_the_manuals_agent_survives_a_kill_after_each_of_its_events(stack, tmp_p
 
     whole = attempt("whole")
     table = stack.run("report", "whole", "--tenant", "acme", "--table").stdout
-    assert table.replace("whole", "run_1") == re.search(r"```text\n(.*?)```", MANUAL, re.DOTALL)[1]
+    assert table.replace("whole", "run_1") == examples("docs/costs.md", "text")[0]
     with EventLog("acme", settings=stack.settings) as log:
         events = [row for row in log.iterate("whole") if row.event_type != "RunHeartbeat"]
         for kill_at in range(1, len(events) + 1):
