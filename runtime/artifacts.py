@@ -4,7 +4,7 @@ import posixpath
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Self
@@ -160,6 +160,22 @@ class ArtifactStore:
 
     def _path(self, name: str) -> str:
         return f"{self._root.rstrip('/')}/{name}"
+
+
+class LazyStore:
+    """The settings' artifact store, for a reader that needs none until it meets an offloaded value."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def opened(self) -> ArtifactStore:
+        """The store, which the first use opens. Raises SettingsError if the settings name none."""
+        return ArtifactStore.of(self._settings)
+
+    def resolve(self, row: Row) -> Row:
+        """Do as `ArtifactStore.resolve` does, but return a row without offloaded values as it is."""
+        return self.opened.resolve(row) if row.offloaded else row
 
 
 def split_event(event: Event) -> tuple[Event, dict[str, bytes]]:

@@ -15,7 +15,7 @@ from turnlog.cli.output import count, note, print_json, printable
 from turnlog.operations.ingest import IngestCounts, Ingestion
 from turnlog.producers.importers import ImportOptions
 from turnlog.runtime import Settings
-from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.artifacts import LazyStore
 from turnlog.schemas.records.event import Chat, check_id
 
 _STDIN = "-"
@@ -66,9 +66,10 @@ def ingest(arguments: Namespace) -> int:
 
 
 def _import_options(arguments: Namespace, settings: Settings) -> ImportOptions:
+    store = LazyStore(settings)
+
     def fetch_artifact(chat: Chat, digest: str) -> bytes:
-        # The store is opened only here, since most input needs none.
-        return ArtifactStore.of(settings).get(chat, digest)
+        return store.opened.get(chat, digest)
 
     return ImportOptions(
         tenant_id=arguments.tenant, chat_id=arguments.chat, timezone=arguments.timezone, fetch_artifact=fetch_artifact
