@@ -1,6 +1,6 @@
 """A model whose calls are those of a run."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from openai.types.responses import Response
 from turnlog.conversations.messages import read_messages
 from turnlog.conversations.shape import Message
 from turnlog.integrations.openai_agents import responses
+from turnlog.integrations.openai_agents.billing import collecting_bills
 from turnlog.integrations.plain import as_plain
 from turnlog.integrations.relay import Relay
 from turnlog.replay.hosting import HostedRun, Prompt
@@ -51,10 +52,10 @@ class DurableModel:
         prompt = self._prompt(system_instructions, input, tools, handoffs)
 
         async def ask(on_text: Callable[[str], None]) -> Captured:
-            response = await self._wrapped.get_response(
+            answer = self._wrapped.get_response(
                 system_instructions, input, model_settings, tools, output_schema, handoffs, *args, **kwargs
             )
-            return responses.captured(response, self._with_server(prompt.model), model_settings)
+            return await self._capture(answer, prompt, model_settings, on_text)
 
         return responses.as_model_response(restore(await self._run.model_call(prompt, ask)))
 
@@ -81,8 +82,8 @@ class DurableModel:
                 stream = self._wrapped.stream_response(
                     system_instructions, input, model_settings, tools, output_schema, handoffs, *args, **kwargs
                 )
-                response = await _read(stream, on_text, on_event, last_events.append)
-                return responses.captured(response, self._with_server(prompt.model), model_settings)
+                answer = _read(stream, on_text, on_event, last_events.append)
+                return await self._capture(answer, prompt, model_settings, on_text)
 
             return await self._run.model_call(prompt, ask)
 
@@ -95,6 +96,22 @@ class DurableModel:
             await relay.close()
         for event in last_events or responses.events_of(restore(original), prompt.model["modelId"]):
             yield event
+
+    async def _capture(
+        self,
+        answer: Awaitable[ModelResponse | Response],
+        prompt: Prompt,
+        settings: ModelSettings,
+        on_text: Callable[[str], None],
+    ) -> Captured:
+        with collecting_bills() as bills:
+            try:
+                response = await answer
+            except ModelBehaviorError:
+                # The SDK has rejected an answer, such as one that ran out of tokens, so the call may have been billed.
+                on_text("")
+                raise
+        return responses.captured(response, self._with_server(prompt.model), settings, bills)
 
     def _prompt(self, instructions: str | None, input: Any, tools: list[Tool], handoffs: list[Handoff]) -> Prompt:
         messages = read_messages(as_plain(input))

@@ -12,6 +12,7 @@ from openai.types import responses as events
 from openai.types.responses import Response, ResponseOutputMessage, ResponseOutputText, ResponseUsage
 
 from turnlog.conversations import read_response
+from turnlog.integrations.openai_agents.billing import Bill
 from turnlog.integrations.plain import as_plain
 from turnlog.replay.responses import Captured, original_of
 from turnlog.schemas.meanings.run_events import Model
@@ -19,17 +20,19 @@ from turnlog.schemas.meanings.run_events import Model
 _COUNTS = ("input_tokens", "input_tokens_details", "output_tokens", "output_tokens_details", "total_tokens")
 
 
-def captured(response: ModelResponse | Response, asked: Model, settings: ModelSettings) -> Captured:
-    """Return what the log keeps of a response."""
+def captured(response: ModelResponse | Response, asked: Model, settings: ModelSettings, bills: list[Bill]) -> Captured:
+    """Return what the log keeps of a response. `bills` are those of the requests that were sent for it."""
     whole = _as_response(response, asked["modelId"])
     data = as_plain(whole.model_dump(exclude_none=True, warnings=False))
-    # Without streaming, the SDK drops the response's tier, and the id of its model.
+    # A model of the user's own may make one response of several, and then only it knows their usage.
+    if len(bills) == 1:
+        data |= bills[0]
     data.setdefault("service_tier", (settings.extra_args or {}).get("service_tier"))
     # The items of a chat completion have its id.
     ids = [whole.id, *(item.get("provider_data", {}).get("response_id") for item in data["output"])]
     response_id = next((each for each in ids if each and each != FAKE_RESPONSES_ID), None)
     answered = asked.copy()
-    answered["modelId"] = whole.model or asked["modelId"]
+    answered["modelId"] = data.get("model") or asked["modelId"]
     return Captured(
         dict(read_response(data | {"object": "response"}) or {}), original_of(response), response_id, answered
     )

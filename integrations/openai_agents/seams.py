@@ -1,4 +1,4 @@
-"""The four places at which turnlog wraps the SDK's functions. Outside a turnlog run, each does as it did before.
+"""The places at which turnlog wraps the SDK's functions. Outside a turnlog run, each does as it did before.
 
 The SDK has no hook around a model call or a tool call. Copies of the agents would miss those that a guardrail or a
 tool runs, and would take the place of the user's own in results and hooks.
@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from agents import AgentBase, tool
+from agents import AgentBase, OpenAIChatCompletionsModel, OpenAIResponsesModel, OpenAIResponsesWSModel, tool
 from agents.run_internal import run_loop, tool_execution
 
-from turnlog.integrations.openai_agents import tools
+from turnlog.integrations.openai_agents import billing, tools
 from turnlog.integrations.openai_agents.models import DurableModel
-from turnlog.integrations.seams import install_seams
+from turnlog.integrations.seams import Seam, install_seams
 from turnlog.replay.hosting import HostedRun, enclosing_run
 
 
@@ -27,11 +27,13 @@ _SEAMS: list[tuple[Any, str, Callable[..., Any]]] = [
     (tool, "maybe_invoke_function_tool_failure_error_function", tools.note_failure),
     (AgentBase, "get_all_tools", tools.get_all_tools),
 ]
+_OPENAI_MODELS = (OpenAIResponsesModel, OpenAIResponsesWSModel, OpenAIChatCompletionsModel)
 
 
 def install() -> None:
     """Wrap the SDK's functions, unless that has been done. Raises TurnlogError if its version lacks one of them."""
-    seams = [(holder, name, partial(_only_in_a_run, durable)) for holder, name, durable in _SEAMS]
+    seams: list[Seam] = [(holder, name, partial(_only_in_a_run, durable)) for holder, name, durable in _SEAMS]
+    seams += [(model_class, "_fetch_response", billing.fetch_response) for model_class in _OPENAI_MODELS]
     install_seams(seams, "openai-agents", "0.30")
 
 

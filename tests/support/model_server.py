@@ -9,7 +9,7 @@ import base64
 import json
 import threading
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
@@ -44,6 +44,8 @@ class Reply:
     reasoning_tokens: int = 5
     has_full_usage: bool = False
     """Anthropic's usage then has the fields that its API may leave out, and a stream's end repeats the input counts."""
+    fields: dict = field(default_factory=dict)
+    """OpenAI's answer has these in place of its own, such as another `model` than the requested one."""
     status: int = 200
     """Any other status is sent with an error in place of the answer."""
     break_after: int | None = None
@@ -258,7 +260,7 @@ def _chat(reply, number, request):
             },
             "completion_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
         },
-    }
+    } | reply.fields
 
 
 def _chat_events(reply, number, request):
@@ -316,7 +318,7 @@ def _response(reply, number, request):
             },
             "output_tokens_details": {"reasoning_tokens": reply.reasoning_tokens},
         },
-    }
+    } | reply.fields
 
 
 def _response_events(reply, number, request):

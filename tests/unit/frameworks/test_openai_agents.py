@@ -11,6 +11,8 @@ from agents import (
     CustomTool,
     GuardrailFunctionOutput,
     InputGuardrailTripwireTriggered,
+    ModelBehaviorError,
+    ModelSettings,
     Runner,
     RunResultStreaming,
     ShellTool,
@@ -23,7 +25,7 @@ from agents.mcp import MCPServerStdio
 from pydantic import BaseModel
 
 from support.framework_agents import ANSWER, QUESTION, OpenAiAgents, calling, cancel_when, said, tool_calls, usd_of
-from support.model_server import Reply
+from support.model_server import ModelServer, Reply
 from turnlog.integrations.openai_agents import TurnlogRunner, TurnlogSession
 from turnlog.integrations.openai_agents.session import RecordedSession
 from turnlog.readers import AsyncEventLog
@@ -307,3 +309,56 @@ async def test_a_session_that_is_cleared_again_counts_only_the_rows_that_go(log)
 async def test_an_async_log_is_refused_at_once(log):
     with pytest.raises(TypeError, match="not an AsyncEventLog"):
         Runs(log, AsyncEventLog("acme"))
+
+
+async def one_call(api, is_streamed, reply, log, **settings):
+    """Run an agent whose model gives this reply."""
+    with ModelServer(lambda request: reply) as model:
+        async with OpenAiAgents(api, model, log, log).connected() as framework:
+            agent = framework.agent(model_settings=ModelSettings(**settings))
+            runner = TurnlogRunner(framework.runs)
+            if is_streamed:
+                async for _ in runner.run_streamed(agent, "Hello.", run_id="r").stream_events():
+                    pass
+            else:
+                await runner.run(agent, "Hello.", run_id="r")
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize("api", ["responses", "chat"])
+class TestWhatTheProviderHasBilled:
+    @pytest.mark.parametrize(
+        ("requested", "served", "recorded"),
+        [(None, "priority", "priority"), ("priority", "default", None), ("flex", None, "flex")],
+    )
+    async def test_the_served_model_and_tier_are_recorded(self, api, is_streamed, log, requested, served, recorded):
+        reply = Reply(fields={"model": "gpt-4o-2024-05-13", "service_tier": served})
+        await one_call(api, is_streamed, reply, log, extra_args={"service_tier": requested} if requested else None)
+        [row] = log.iterate("r", types="harness.model.responded")
+        assert row.payload["model"]["modelId"] == "gpt-4o-2024-05-13"
+        assert row.payload["response"]["usage"].get("serviceTier") == recorded
+
+    async def test_a_call_without_usage_is_unpriced(self, api, is_streamed, log):
+        await one_call(api, is_streamed, Reply(fields={"usage": None}), log)
+        total = log.report("r").total
+        assert (total.priced_calls, total.unpriced_calls) == (0, 1)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+async def test_a_chat_completions_audio_tokens_are_recorded(is_streamed, log):
+    usage = {
+        "prompt_tokens": 9,
+        "completion_tokens": 4,
+        "total_tokens": 13,
+        "prompt_tokens_details": {"audio_tokens": 5},
+    }
+    await one_call("chat", is_streamed, Reply(fields={"usage": usage}), log)
+    [row] = log.iterate("r", types="harness.model.responded")
+    assert row.payload["response"]["usage"]["audioInputTokens"] == 5
+
+
+async def test_an_answer_that_the_sdk_rejects_is_not_free(log):
+    cut_short = {"index": 0, "message": {"role": "assistant", "content": None}, "finish_reason": "length"}
+    with pytest.raises(ModelBehaviorError):
+        await one_call("chat", False, Reply(fields={"choices": [cut_short]}), log)
+    assert log.report("r").total.unpriced_calls == 1
