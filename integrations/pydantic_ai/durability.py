@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from pydantic_ai import (
+    AbstractToolset,
     AgentRunResult,
     DeferredToolRequests,
     DeferredToolResults,
@@ -19,6 +20,7 @@ from pydantic_ai import (
     UserError,
     UserPromptPart,
 )
+from pydantic_ai._enqueue import unit_bodies_run_here
 from pydantic_ai._run_context import CALLER_BLOCK_RUN_VAR
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import (
@@ -31,10 +33,16 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
+    CallToolResult,
     DurabilityEngineSpec,
+    DurableOperation,
+    ToolsetCallToolId,
+    ToolsetCallToolParams,
     conversation_id_from_run_id,
     replay_scope,
 )
+from pydantic_ai.durable_exec._operation import IdentityParameterTransport, NoCacheIdentity
+from pydantic_ai.durable_exec._toolset import record_tool_call_result
 from pydantic_ai.durable_exec._utils import DurableModel
 from pydantic_ai.models import Model, ModelRequestContext
 from pydantic_ai.tools import AgentDepsT
@@ -43,6 +51,7 @@ from turnlog.integrations.plain import as_plain
 from turnlog.integrations.pydantic_ai.backend import ADDRESS_MARK, Backend, opened_run_ids
 from turnlog.integrations.pydantic_ai.messages import as_messages, as_requested, open_calls, output_tool_return
 from turnlog.integrations.pydantic_ai.streaming import make_live, tap
+from turnlog.integrations.pydantic_ai.toolsets import with_every_call_recorded
 from turnlog.integrations.users import as_user_id
 from turnlog.replay import Answer, NondeterminismError, Runs, RunSuspended
 from turnlog.replay.hosting import HostedRun, Job, current_run
@@ -128,6 +137,28 @@ class TurnlogDurability(BaseDurabilityCapability[AgentDepsT]):
             approvals={call_id: _decision_of(answer) for call_id, answer in by_id.items()},
             answered_by={call_id: answer.by for call_id, answer in by_id.items() if answer.by},
         )
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[AgentDepsT]) -> AbstractToolset[AgentDepsT]:
+        """Return the run's toolset with all its calls recorded. The framework sees only to its own toolset classes."""
+        return with_every_call_recorded(super().get_wrapper_toolset(toolset) or toolset, self._call_once)
+
+    async def _call_once(self, toolset: AbstractToolset[Any], params: ToolsetCallToolParams) -> Any:
+        async def call_tool(params: ToolsetCallToolParams) -> CallToolResult:
+            assert params.tool
+            with self._tool_run_context_scope(params.ctx) as ctx:
+                return await record_tool_call_result(toolset.call_tool(params.name, params.tool_args, ctx, params.tool))
+
+        operation = DurableOperation(
+            operation_id=ToolsetCallToolId("function", toolset_id=type(toolset).__name__),
+            handler=call_tool,
+            parameter_transport=IdentityParameterTransport[ToolsetCallToolParams](),
+            cache_identity=NoCacheIdentity[ToolsetCallToolParams](),
+            result_codec=self._typed_result_codec(CallToolResult),
+            config_role="tool",
+        )
+        with unit_bodies_run_here() as run_here:
+            recorded = await self.get_durable_operation_backend().bind(operation)(params)
+        return await self._recorded_tool_result(recorded, params.ctx, run_here=run_here)
 
     @property
     def _registered_models(self) -> dict[str, Model]:

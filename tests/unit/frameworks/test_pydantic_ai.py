@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 from pydantic_ai import (
+    AbstractToolset,
     AgentRunResultEvent,
     ApprovalRequired,
     CallDeferred,
@@ -150,6 +151,45 @@ async def test_an_mcp_tool_runs_once(framework, log):
     assert await twice(framework.agent(tools=[], toolsets=[MCPToolset(server, id="shop")]), QUESTION) == ANSWER
     assert sorted(framework.shop.ran) == [1042, 1043]
     assert [call["toolName"] for call in log.hydrate("r").tool_calls] == ["find_order"] * 2
+
+
+class OwnToolset(AbstractToolset):
+    """The framework does not know this class, so it makes no durable operation of its calls."""
+
+    id = None
+
+    def __init__(self, function):
+        self._inner = FunctionToolset([function])
+
+    async def get_tools(self, ctx):
+        return await self._inner.get_tools(ctx)
+
+    async def call_tool(self, name, tool_args, ctx, tool):
+        return await self._inner.call_tool(name, tool_args, ctx, tool)
+
+
+@pytest.mark.parametrize("is_given_to_the_run", [False, True])
+async def test_a_tool_of_the_users_own_toolset_class_runs_once(framework, log, is_given_to_the_run):
+    toolsets = {"toolsets": [OwnToolset(framework.shop.find_order)]}
+    agent = framework.agent(tools=[], **({} if is_given_to_the_run else toolsets))
+    assert await twice(agent, QUESTION, **(toolsets if is_given_to_the_run else {})) == ANSWER
+    assert sorted(framework.shop.ran) == [1042, 1043]
+    assert [call[1:3] for call in tool_calls(log.hydrate("r"))] == [("find_order", "completed")] * 2
+
+
+async def test_a_tool_of_the_users_own_toolset_class_can_wait_for_an_approval(framework):
+    async def refund(ctx: RunContext, usd: int) -> str:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        framework.shop.ran.append(usd)
+        return "paid"
+
+    agent = framework.agent(tools=[], toolsets=[OwnToolset(refund)])
+    with pytest.raises(RunSuspended):
+        await agent.run("Refund it.", run_id="r")
+    framework.runs.answer("r", "refund", "edit", by="ann", edit={"usd": 5})
+    assert await twice(agent, "Refund it.") == "I was told: paid"
+    assert framework.shop.ran == [5]
 
 
 async def test_a_toolset_that_would_not_be_recorded_is_refused(framework):
