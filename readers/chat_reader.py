@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from turnlog.projections import ChatState, Entity, FoldResult, Projection, fold, hydrate_from_events, run_state
-from turnlog.projections.builtin.runs import SUB_RUN_TYPES, UNKNOWN
+from turnlog.projections.builtin.runs import STATUS_TYPES, SUB_RUN_TYPES, UNKNOWN
 from turnlog.projections.builtin.trace_status import no_spans, note_span, status_after
 from turnlog.projections.cost.counting import CallCounter
 from turnlog.projections.cost.pricing.price_file import PriceFile, price_book
@@ -18,6 +18,7 @@ from turnlog.projections.views.step_detail import step_detail
 from turnlog.projections.views.timeline import Timeline, timeline_of
 from turnlog.runtime import Settings
 from turnlog.schemas import Row, TurnlogError
+from turnlog.schemas.meanings.ownership import RUN_HEARTBEAT, RUN_SUSPENDED
 from turnlog.schemas.meanings.run_events import PAYLOAD_TYPES, STATUS_AFTER
 from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.meanings.spend import RECORDED_TYPES
@@ -165,12 +166,23 @@ class ChatReader(ABC):
         counter = CallCounter(self.tenant_id, self.resolve, partial(self._call_rows, spans=True), self._billed_chats)
         book = price_book(prices or self.settings.price_file)
         report = build_report(name, UNKNOWN, counter.calls(spans(), recorded), book)
-        if status_of and (last := next(self.iterate_back(status_of, types=STATUS_AFTER), None)):
-            report.status = STATUS_AFTER[last.event_type]
+        if status_of and (status := self._run_status(status_of)):
+            report.status = status
         elif status_after(trace) != "active":
             report.status = status_after(trace)
         report.sub_runs = [chat_id for chat_id in chat_ids if chat_id != name]
         return report
+
+    def _run_status(self, run_id: str) -> str | None:
+        """Return the status that the `run` projection gives the run, or None if the chat is no run."""
+        # These types have an index, so a long chat that is no run costs nothing.
+        last = next(self.iterate_back(run_id, types=STATUS_AFTER), None)
+        status = STATUS_AFTER[last.event_type] if last else None
+        if status != "running":
+            return status
+        # A heartbeat ends the search early in a long run.
+        last = next(self.iterate_back(run_id, types=(*STATUS_TYPES, RUN_HEARTBEAT)), None)
+        return "waiting" if last and last.event_type == RUN_SUSPENDED else status
 
     def _with_sub_runs(self, run_id: str) -> list[str]:
         found = [run_id]

@@ -15,11 +15,14 @@ from turnlog.projections.fields import State, id_in, identifier, mapping, text
 from turnlog.projections.indexed_list import IndexedList, indexed, without_indexes
 from turnlog.projections.large_values import object_in
 from turnlog.schemas import Row
+from turnlog.schemas.meanings.ownership import RUN_RESUMED, RUN_SUSPENDED
 from turnlog.schemas.meanings.run_events import MODEL_RESPONDED, STATUS_AFTER
 from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span
 
 UNKNOWN = "unknown"
 """The status of a run or a step that no row has given one."""
+STATUS_TYPES = (*STATUS_AFTER, RUN_SUSPENDED, RUN_RESUMED)
+"""The event types that can change a run's status."""
 SUB_RUN_TYPES = ("harness.tool_call.started", "harness.tool_call.succeeded", "harness.tool_call.failed")
 """The event types that can tell of a sub-run, which a tool call starts."""
 STARTS_A_RUN = ("start_workflow", "run_workflow")
@@ -149,6 +152,10 @@ def _note_artifacts(state: State, payload: dict[str, Any]) -> None:
 
 
 def _apply_to_run(state: State, row: Row) -> None:
+    if row.event_type in (RUN_SUSPENDED, RUN_RESUMED):
+        if state["status"] in ("running", "waiting"):
+            state["status"] = "waiting" if row.event_type == RUN_SUSPENDED else "running"
+        return
     payload = row.payload
     for name in ("workflowVersionId", "manifestHash", "parentRunId", "forkedFrom"):
         state[name] = payload.get(name) or state[name]
@@ -260,7 +267,7 @@ run_state = Projection(
     initial=lambda: None,
     reduce=_reduce,
     types=(
-        *STATUS_AFTER,
+        *STATUS_TYPES,
         "WorkflowVersionRegistered",
         *_STEP_TYPES,
         "ParallelGroup*",
@@ -276,6 +283,7 @@ run_state = Projection(
 )
 """Gives a run's status, its steps with their attempts, and its parallel groups, cycles, artifacts and sub-runs.
 
+The status is `running`, `waiting` (while the run is suspended), `completed`, `failed` or `unknown`.
 `usage` sums the tokens of the run's model calls, and `unattributedUsage` those of the calls that name neither a step
 nor a span. The projection's name is "run".
 """

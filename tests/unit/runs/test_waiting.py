@@ -57,6 +57,23 @@ def test_a_run_waits_for_its_answer(runs, log, world, refunds, decision, edit, e
     assert (runs.execute("r", refunds), world.effects) == ([decision, "ann", edit], effects)
 
 
+@pytest.mark.parametrize("wait", [lambda run: run.approval("refund"), lambda run: run.sleep(3600)])
+def test_a_suspended_run_has_the_status_waiting(runs, log, wait):
+    suspension_of(lambda: runs.execute("r", wait))
+    assert (log.report("r").status, runs.replay("r")["status"]) == ("waiting", "waiting")
+    assert runs.replay("r")["endedAt"] is None
+
+
+def test_a_run_that_is_taken_up_after_its_wait_is_running_again(runs, log):
+    def agent(run):
+        run.approval("refund")
+        return run.tool_call("look", {}, lambda: [log.report("r").status, runs.replay("r")["status"]])
+
+    suspension_of(lambda: runs.execute("r", agent))
+    runs.answer("r", "refund", "approve", by="ann")
+    assert runs.execute("r", agent) == ["running", "running"]
+
+
 def test_an_answer_is_refused_before_the_request_with_an_unknown_decision_and_a_second_time(runs, log, refunds):
     with pytest.raises(UnknownApprovalError):
         runs.answer("r", "refund", "approve", by="ann")
@@ -250,7 +267,7 @@ def test_workers_take_up_the_runs_that_are_due_and_no_others(log, world, refunds
             runs.answer(*place, "approve", by="ann")
         for run_id in ("answered", "nap", "parent", "crashed"):
             eventually(lambda run_id=run_id: log.report(run_id).status == "completed")
-    assert [log.report(run_id).status for run_id in ("unanswered", "unnamed")] == ["running", "running"]
+    assert [log.report(run_id).status for run_id in ("unanswered", "unnamed")] == ["waiting", "waiting"]
     assert sorted(world.effects) == ["look"] * 4 + ["refund"] * 2 + ["wake"]
 
 
