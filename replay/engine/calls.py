@@ -21,12 +21,14 @@ from turnlog.replay.record.operations import Payload
 from turnlog.replay.record.values import UnrecordableError, as_recorded, digest, has_sets
 from turnlog.replay.responses import Captured, capture, restore
 from turnlog.schemas import TurnlogError
-from turnlog.schemas.meanings.run_events import Model
+from turnlog.schemas.meanings.run_events import Error, Model
 from turnlog.schemas.payloads import json_text
 from turnlog.schemas.payloads.manifests import hash_of
 
 Read = Callable[["LiveMessage"], Logic[Captured]]
 """It asks a model, and adds the text of a stream to the message as it comes."""
+
+_CUT_OFF: Error = {"message": "the run's owner stopped during the call", "causeCode": "CutOff"}
 
 
 def idempotency_key() -> str:
@@ -146,6 +148,7 @@ def perform_model_call(frame: Frame, request: Request, model: Model, read: Read)
     """Return the payload of the model call's end, or raise its failure."""
 
     def make() -> Logic[None]:
+        _end_cut_off_try(frame, request, model)
         call_id = frame.start(request).started["callId"]
         message = LiveMessage(frame, call_id, needs_reset=request.is_another_try)
 
@@ -162,6 +165,14 @@ def perform_model_call(frame: Frame, request: Request, model: Model, read: Read)
     with frame.execution.lock:
         frame.tally.usage.update(dict(zip(USAGE_FIELDS, tokens, strict=True)))
     return outcome
+
+
+def _end_cut_off_try(frame: Frame, request: Request, model: Model) -> None:
+    """If an earlier owner has left the call open, record that the provider may have billed that try."""
+    earlier = request.operation
+    # What a fork has inherited is its origin's cost.
+    if earlier and earlier.is_open and "inheritedFrom" not in earlier.started:
+        frame.end(request, {"error": _CUT_OFF, "cutOff": True, "mayBeBilled": True, "model": model})
 
 
 def model_request(frame: Frame, model: Model, prompt: Payload, identity: Payload | None = None) -> Request:

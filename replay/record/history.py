@@ -87,7 +87,10 @@ class History:
             return self._start(_STARTS[event_type], payload, moment)
         operation = self.operations.get(_id_of(payload))
         if operation:
-            self._end(operation, payload, moment, has_succeeded=event_type in _SUCCESSES)
+            operation.is_open = False
+            # A try that was cut off has no outcome, so the call is still to be made.
+            if not payload.get("cutOff"):
+                self._end(operation, payload, moment, has_succeeded=event_type in _SUCCESSES)
         return operation
 
     def _start(self, kind: Kind, payload: Payload, moment: Moment) -> Operation:
@@ -102,6 +105,7 @@ class History:
             operation = self._new_operation(kind, payload, moment)
         operation.started = {name: value for name, value in payload.items() if name != "request"}
         operation.outcome = None
+        operation.is_open = True
         operation.cancelled_after_s = None
         self.slots.fill(operation)
         if kind == "step":
@@ -149,6 +153,7 @@ class History:
         outcome = earlier.outcome
         operation = self._start(payload["kind"], payload, moment)
         operation.outcome = outcome
+        operation.is_open = False
         operation.end = moment
         operation.was_got_over = earlier.was_got_over
         if operation.has_failed:

@@ -101,6 +101,8 @@ class Operation:
     outcome: Payload | None = None
     """The payload of its end, which has `error` if it has failed."""
     end: Moment = field(default_factory=Moment)
+    is_open: bool = False
+    """Whether no row has ended its latest try."""
     cancelled_after_s: float | None = None
     failures: int = 0
     """A step's failed attempts since the run was last retried."""

@@ -211,6 +211,8 @@ class ModelFailed(InSession):
     mayBeBilled: NotRequired[bool]
     """The model had begun to answer, so a report counts the call as unpriced. It then has the `model` too."""
     model: NotRequired[Model]
+    cutOff: NotRequired[bool]
+    """The run's owner stopped during the call. The next owner writes this row, and then makes the call again."""
 
 
 class ToolCallStarted(InSession, total=False):

@@ -194,3 +194,37 @@ def test_a_providers_error_is_raised_again_on_a_resume(runs, world, server, prov
         runs.execute("r", agent)
     runs.execute("r", agent)
     assert (seen[1], seen[1][1], len(server.requests)) == (seen[0], 429, 1)
+
+
+def test_each_try_that_a_crash_has_cut_off_is_an_unpriced_call(runs, log, world):
+    def call():
+        world.crash_once("first")
+        world.crash_once("second")
+        return world.answer()
+
+    def agent(run):
+        return run.step("ask", lambda step: ask(step, call))["text"]
+
+    for _ in range(2):
+        with crashing():
+            runs.execute("r", agent)
+    assert runs.execute("r", agent) == "answer 1"
+    [step] = log.report("r").steps
+    assert (step.priced_calls, step.unpriced_calls) == (1, 2)
+
+
+def test_a_call_is_made_again_after_a_crash_just_after_its_loss_was_recorded(runs, log, world):
+    def agent(run):
+        return ask(run, lambda: world.crash_once() or world.answer())["text"]
+
+    with crashing():
+        runs.execute("r", agent)
+    runs.execute("r", agent)
+    [first_start, _] = log.iterate("r", types="harness.model.called")
+    [loss] = log.iterate("r", types="harness.model.failed")
+    # A fork ends at the row where such a crash would end the run. The lost try is the origin's cost.
+    for row in (first_start, loss):
+        runs.fork("r", row.sequence_number, row.event_type)
+        assert runs.execute(row.event_type, agent) == f"answer {world.answers}"
+        total = log.report(row.event_type).total
+        assert (total.priced_calls, total.unpriced_calls) == (1, 0)
