@@ -19,11 +19,12 @@ from turnlog.projections.views.timeline import Timeline, timeline_of
 from turnlog.runtime import Settings
 from turnlog.schemas import Row, TurnlogError
 from turnlog.schemas.meanings.ownership import RUN_HEARTBEAT, RUN_SUSPENDED
-from turnlog.schemas.meanings.run_events import PAYLOAD_TYPES, STATUS_AFTER
+from turnlog.schemas.meanings.run_events import STATUS_AFTER
 from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.meanings.spend import RECORDED_TYPES
 from turnlog.schemas.records.dead_letter import DeadLetter
 from turnlog.schemas.records.event import is_id
+from turnlog.schemas.run_events import PAYLOAD_TYPES
 
 
 class EventRejectedError(TurnlogError):

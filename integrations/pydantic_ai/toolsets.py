@@ -8,7 +8,6 @@ from pydantic_ai import AbstractToolset, ExternalToolset, RunContext, ToolsetToo
 from pydantic_ai._output import OutputToolset
 from pydantic_ai.durable_exec import ToolsetCallToolParams
 
-
 CallOnce = Callable[[AbstractToolset[Any], ToolsetCallToolParams], Awaitable[Any]]
 """It calls a toolset's tool unless the run has recorded the call, and returns or raises as the tool does."""
 
@@ -24,7 +23,7 @@ class _RecordedToolset(WrapperToolset[Any]):
 
 
 def with_every_call_recorded(toolset: AbstractToolset[Any], call_once: CallOnce) -> AbstractToolset[Any]:
-    """Return the toolset with a wrapper around each leaf that runs tools. A durable wrapper hides its leaf from this."""
+    """Return the toolset with a wrapper around each leaf that runs tools and is not inside a durable wrapper."""
 
     def recorded(leaf: AbstractToolset[Any]) -> AbstractToolset[Any]:
         if isinstance(leaf, ExternalToolset | OutputToolset):

@@ -12,12 +12,12 @@ import msgspec
 from turnlog.schemas.errors import InvalidEventError
 from turnlog.schemas.ids import new_id
 from turnlog.schemas.limits import MAX_ID_BYTES, MAX_OFFLOADED_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES
-from turnlog.schemas.meanings.run_events import records_a_cost
 from turnlog.schemas.meanings.vocabulary import ActorType, Severity, domain_and_kind, severity_of
 from turnlog.schemas.payloads.json_text import check_payload, content_digest, nests_too_deep, to_json
 from turnlog.schemas.payloads.offloading import Offloaded
 from turnlog.schemas.records.conditions import CONDITIONS, EXPECTED_SEQUENCE, expected_sequence_text
 from turnlog.schemas.records.removal import TOMBSTONES, RemovalRequest
+from turnlog.schemas.run_events import records_a_cost
 from turnlog.schemas.times import EARLIEST_US, LATEST_US, now_us
 
 DEFAULT_TENANT = "default"

@@ -18,8 +18,8 @@ from turnlog.replay import (
     ToolCallFailedError,
 )
 from turnlog.schemas import InvalidEventError, Labels
-from turnlog.schemas.meanings.run_events import PAYLOAD_TYPES
 from turnlog.schemas.records.removal import RemovalRequest
+from turnlog.schemas.run_events import PAYLOAD_TYPES
 
 
 class Crash(BaseException):

@@ -2,7 +2,7 @@ from collections import Counter
 
 from turnlog.projections import fold, hydrate_from_events, run_state
 from turnlog.schemas import Row
-from turnlog.schemas.meanings.run_events import PAYLOAD_TYPES
+from turnlog.schemas.run_events import PAYLOAD_TYPES
 
 USAGE = {"inputTokens": 800, "outputTokens": 120}
 EVENTS = [
