@@ -17,7 +17,6 @@ _MAX_WORD_CHARS = 100
 _PIECE_WORDS = 2000
 _MAX_REPEATS = 255
 _SECTION_CHARS = 500_000
-_POSITIONS = [b":%d " % position for position in range(1, _PIECE_WORDS + 1)]
 
 # Thai, Lao, Myanmar, Khmer, kana and Han have no spaces, and Korean joins its particles to the word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005-\u30ff\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
@@ -78,9 +77,14 @@ def _words_beyond_ascii(text: str) -> Iterator[bytes]:
             yield unspaced[start : start + 2].encode()
 
 
+def is_unspaced(character: str) -> bool:
+    """Tell whether a text is one character of a script that has no spaces."""
+    return _UNSPACED_CHARACTER.fullmatch(character) is not None
+
+
 def place_of(phrase: list[bytes], words: list[bytes]) -> int | None:
     """Return the number of words before the first occurrence of the phrase, or None if it does not occur."""
-    may_go_on = _UNSPACED_CHARACTER.fullmatch(phrase[-1].decode())
+    may_go_on = is_unspaced(phrase[-1].decode())
     wanted = b" ".join([b"", *phrase]) + (b"" if may_go_on else b" ")
     before, found, _ = b" ".join([b"", *words, b""]).partition(wanted)
     return before.count(b" ") if found else None
@@ -102,25 +106,21 @@ def _end_of_word(text: str, position: int) -> int:
     return rest.end() if rest else len(text)
 
 
-def pieces_of(text: str) -> Iterator[str]:
-    """Yield the text's words with their positions, as the input of one tsvector or more.
+def pieces_of(text: str) -> Iterator[list[bytes]]:
+    """Yield the text's words in pieces, each of which a tsvector can hold.
 
     The pieces overlap, so that every phrase is whole in one of them.
     """
     for start, end in sections_of(text):
         words = words_of(text[start:end])
         for first in range(0, max(len(words) - MAX_PHRASE_WORDS, 1), _PIECE_WORDS - MAX_PHRASE_WORDS):
-            yield from _vectors(words[first : first + _PIECE_WORDS])
+            yield from _with_few_repeats(words[first : first + _PIECE_WORDS])
 
 
-def _vectors(words: list[bytes]) -> Iterator[str]:
+def _with_few_repeats(words: list[bytes]) -> Iterator[list[bytes]]:
     if len(words) > _MAX_REPEATS and max(Counter(words).values()) > _MAX_REPEATS:
         middle = (len(words) - MAX_PHRASE_WORDS) // 2
-        yield from _vectors(words[: middle + MAX_PHRASE_WORDS])
-        yield from _vectors(words[middle:])
-        return
-    # A word has no space, quote, backslash or colon, so it needs no quoting.
-    parts = words * 2
-    parts[::2] = words
-    parts[1::2] = _POSITIONS[: len(words)]
-    yield b"".join(parts).decode()
+        yield from _with_few_repeats(words[: middle + MAX_PHRASE_WORDS])
+        yield from _with_few_repeats(words[middle:])
+    else:
+        yield words

@@ -11,6 +11,15 @@ CREATE INDEX turnlog_search_chats_by_session ON turnlog_search_chats (tenant_id,
 CALL turnlog_protect('turnlog_search_chats', 'turnlog_indexer');
 GRANT SELECT, INSERT, UPDATE, DELETE ON turnlog_search_chats TO turnlog_indexer;
 
+-- The index holds digests of words, since vacuum leaves a GIN index's keys in its file, where they would outlive an
+-- erasure. Each tenant's digests are keyed with a random secret, which the indexer makes.
+CREATE TABLE turnlog_search_secrets (
+    tenant_id text COLLATE "C" PRIMARY KEY,
+    secret    bytea NOT NULL
+);
+CALL turnlog_protect('turnlog_search_secrets', 'turnlog_indexer');
+GRANT SELECT, INSERT ON turnlog_search_secrets TO turnlog_indexer;
+
 -- The words of each message, and of each tool call's arguments and result. A long text has several pieces.
 CREATE TABLE turnlog_search_texts (
     created_at_us   bigint NOT NULL,
@@ -38,7 +47,7 @@ CREATE TABLE turnlog_search_texts (
 CREATE INDEX turnlog_search_texts_by_time ON turnlog_search_texts (tenant_id, created_at_us);
 CREATE INDEX turnlog_search_texts_by_digest ON turnlog_search_texts (digest, source) WHERE piece = 0;
 CREATE INDEX turnlog_search_texts_by_word ON turnlog_search_texts USING gin (words) WITH (gin_pending_list_limit = 4096);
--- ANALYZE would copy frequent words to pg_statistic, where no erasure reaches them.
+-- ANALYZE would copy frequent values to pg_statistic, where no erasure reaches them.
 ALTER TABLE turnlog_search_texts ALTER words SET STATISTICS 0, ALTER state SET STATISTICS 0;
 DO $$
 BEGIN
@@ -80,23 +89,36 @@ RETURNS TABLE (place bigint, word text, is_unspaced boolean) LANGUAGE sql STABLE
     ) WITH ORDINALITY AS runs (run, place), generate_series(1, coalesce(length(run[1]), 1)) AS start;
 END;
 
+-- What stands for a word in the index, as `vector_of` in projections/search/vectors.py gives it.
+CREATE FUNCTION turnlog_search_digest(secret bytea, word text) RETURNS text LANGUAGE sql STABLE
+RETURN left(encode(sha256(secret || convert_to(word, 'UTF8')), 'base64'), 10);
+
+CREATE FUNCTION turnlog_search_lexeme(secret bytea, word text, is_unspaced boolean) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN is_unspaced AND length(word) = 2
+    THEN turnlog_search_digest(secret, left(word, 1)) || left(turnlog_search_digest(secret, word), 6)
+    ELSE turnlog_search_digest(secret, word)
+END;
+
 -- The query for a phrase. Where a script has no spaces, the text may go on after the phrase's last character.
-CREATE FUNCTION turnlog_search_query(phrase text) RETURNS tsquery LANGUAGE plpgsql STABLE AS $$
+CREATE FUNCTION turnlog_search_query(secret bytea, phrase text) RETURNS tsquery LANGUAGE plpgsql STABLE AS $$
 DECLARE
     words text[];
+    lexemes text[];
     unspaced boolean[];
     last integer;
 BEGIN
-    SELECT array_agg(word ORDER BY place), array_agg(is_unspaced ORDER BY place), count(*) INTO words, unspaced, last
+    SELECT array_agg(word ORDER BY place), array_agg(turnlog_search_lexeme(secret, word, is_unspaced) ORDER BY place),
+        array_agg(is_unspaced ORDER BY place), count(*)
+    INTO words, lexemes, unspaced, last
     FROM turnlog_search_words(left(phrase, 2000));
     IF last NOT BETWEEN 1 AND 64 OR length(phrase) > 2000 THEN
         RAISE invalid_parameter_value USING MESSAGE = 'a search needs 1 to 64 words, in at most 2,000 characters';
     ELSIF unspaced[last - 1] AND length(words[last - 1]) = 2 THEN
-        words := words[:last - 1];
+        lexemes := lexemes[:last - 1];
     ELSIF unspaced[last] THEN
-        words[last] := words[last] || ':*';
+        lexemes[last] := lexemes[last] || ':*';
     END IF;
-    RETURN array_to_string(words, ' <-> ')::tsquery;
+    RETURN array_to_string(lexemes, ' <-> ')::tsquery;
 END
 $$;
 
@@ -156,7 +178,10 @@ BEGIN
         SELECT max(created_at_us) INTO last_us FROM turnlog_search_texts
         WHERE tenant_id = tenant AND created_at_us BETWEEN first_us AND last_us;
         EXIT WHEN last_us IS NULL;
-        wanted := coalesce(wanted, turnlog_search_query(phrase));
+        IF wanted IS NULL THEN
+            SELECT turnlog_search_query(secret, phrase) INTO STRICT wanted FROM turnlog_search_secrets
+            WHERE tenant_id = tenant;
+        END IF;
         start_us := greatest(last_us >> turnlog_search_shift(level) << turnlog_search_shift(level), first_us);
 
         -- The tenant and the time are spelled so that no other index than that of the words can serve them.

@@ -1,5 +1,6 @@
 """The indexer's side of the tables of the search index. Migration 22 explains their columns."""
 
+import secrets
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -13,6 +14,7 @@ TextKey = tuple[str, str]
 
 _PIECES_PER_INSERT = 500
 _LEVELS = 7
+_SECRET_BYTES = 16
 
 _POSITIONS = """
     SELECT chat, known.version, coalesce(known.indexed_until, 0), known.session_id, coalesce((
@@ -74,6 +76,8 @@ _REWIND = """
     UPDATE turnlog_search_chats SET indexed_until = 0
     WHERE tenant_id = %s AND session_id = ANY (%b::text[]) AND indexed_until > 0 RETURNING chat_id
 """
+_SECRET = "SELECT secret FROM turnlog_search_secrets WHERE tenant_id = %s"
+_ADD_SECRET = "INSERT INTO turnlog_search_secrets VALUES (%s, %s) RETURNING secret"
 _ADD_ALPHABET = """
     INSERT INTO turnlog_search_alphabet SELECT * FROM unnest(%b::integer[], %b::text[]) ON CONFLICT DO NOTHING
 """
@@ -138,7 +142,7 @@ class SearchTable:
             self._execute(_DELETE, [*columns_of(kept_pieces), list(kept_pieces.values()), self.tenant_id])
 
     def insert(self, pieces: Iterable[tuple[Head, int, str]]) -> None:
-        """Add the pieces that are not there yet. Each has its text's head, its number and its words."""
+        """Add the pieces that are not there yet. Each has its text's head, its number and its tsvector."""
         rows = ((*head[:-1], None if piece else head.state, piece, words) for head, piece, words in pieces)
         while batch := list(islice(rows, _PIECES_PER_INSERT)):
             self._execute(_INSERT, [*[self.tenant_id] * (1 + _LEVELS), *columns_of(batch)])
@@ -158,6 +162,14 @@ class SearchTable:
         found = self.database.fetch(_FORGET, {"tenant": self.tenant_id, "chats": chat_ids})
         sessions = list({session_id for (session_id,) in found if session_id})
         return [chat_id for (chat_id,) in self.database.fetch(_REWIND, [self.tenant_id, sessions])]
+
+    def secret(self) -> bytes:
+        """Return the secret with which the tenant's words are digested, and make one if it has none."""
+        found = self.database.fetch(_SECRET, [self.tenant_id])
+        if not found:
+            found = self.database.fetch(_ADD_SECRET, [self.tenant_id, secrets.token_bytes(_SECRET_BYTES)])
+        [(secret,)] = found
+        return bytes(secret)
 
     def has_alphabet(self) -> bool:
         """Tell whether the database knows the alphabet, which all tenants share."""

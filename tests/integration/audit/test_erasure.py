@@ -108,8 +108,10 @@ def test_a_marker_is_gone_from_every_table_store_and_topic_and_stays_gone_after_
         eventually(lambda: not cluster.sql("SELECT FROM turnlog_stale_chats"))
         everywhere |= {"turnlog_search_texts", "turnlog_search_chats", "turnlog_call_records"}
         assert places_with(cluster, marker, "artifacts", "projector") == everywhere
-        # The index has the words without the hyphens.
-        assert "turnlog_search_texts" in places_with(cluster, "marker':")
+        [(word,)] = cluster.sql(
+            "SELECT turnlog_search_digest(secret, 'marker') FROM turnlog_search_secrets WHERE tenant_id = 'one'"
+        )
+        assert "turnlog_search_texts" in places_with(cluster, word)
         assert len(topics_with(cluster, marker)) >= 8
         tables = (
             "turnlog_sink_offsets",
@@ -129,7 +131,7 @@ def test_a_marker_is_gone_from_every_table_store_and_topic_and_stays_gone_after_
             assert eraser.erase_chat("run", "me", with_copies=True).is_complete
             assert eraser.erase_chat(trace_id(0), "me", with_copies=True).is_complete
         said = cluster.run("erase", "c", "--tenant", "one", "--yes", "--by", "the privacy desk").stdout
-        assert places_with(cluster, marker, "artifacts") == places_with(cluster, "marker':") == set()
+        assert places_with(cluster, marker, "artifacts") == places_with(cluster, word) == set()
         catch_up(cluster)  # The projector is killed with its offsets committed, and most likely before its purge.
         workers[2].kill()
         workers[2].wait()

@@ -213,6 +213,33 @@ def test_expiry_takes_the_old_words_and_leaves_the_new(stored):
     assert tables.isdisjoint(places_with(stored.cluster, marker))
 
 
+def test_the_file_of_the_index_holds_no_word_of_an_erased_chat(stored):
+    words = [f"erased{uuid.uuid4().hex}", "龘靐"]
+    stored.say("c", " ".join(words))
+    assert [stored.chats(word) for word in words] == [["c"], ["c"]]
+    stored.connection.execute("SELECT turnlog_search_settle()")
+    stored.remove("c")
+    stored.index()
+    stored.connection.execute("VACUUM turnlog_search_texts")
+    stored.connection.execute("CHECKPOINT")
+    [(file,)] = stored.cluster.sql("SELECT pg_read_binary_file(pg_relation_filepath('turnlog_search_texts_by_word'))")
+    assert [word for word in words if word.encode() in file] == []
+
+
+def test_each_tenant_has_its_own_digest_of_a_word_and_readers_get_no_secret(stored, neighbour):
+    query = "SELECT lexeme FROM turnlog_search_texts, unnest(words) WHERE tenant_id = %s AND positions IS NOT NULL"
+    digests = []
+    for log in (stored, neighbour):
+        log.say("c", "parcel")
+        log.index()
+        digests += log.cluster.sql(query, log.tenant)
+    assert len(set(digests)) == 2
+    for role in ("turnlog_analyst", "turnlog_server"):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege), stored.connection.transaction():
+            stored.connection.execute(f"SET LOCAL ROLE {role}")
+            stored.connection.execute("SELECT FROM turnlog_search_secrets")
+
+
 def test_pages_and_periods_give_every_hit_in_order_through_bursts_and_gaps(stored):
     start_us = 20_000 * DAY_US
     times = [start_us + 1000 * number for number in range(2500)] + [start_us + 7] * 30

@@ -14,7 +14,7 @@ from turnlog.schemas import Row
 @pytest.mark.parametrize("pattern", ["w{}", "id {}", "a a a a a a a {}"])
 def test_every_phrase_is_whole_in_a_piece_that_a_tsvector_can_hold(pattern):
     text = " ".join(pattern.format(number) for number in range(4100 // len(pattern.split())))
-    pieces = [[part.partition(":")[0] for part in piece.split()] for piece in pieces_of(text)]
+    pieces = [[word.decode() for word in piece] for piece in pieces_of(text)]
     assert max(max(Counter(piece).values()) for piece in pieces) < 256
 
     def phrases(words):
