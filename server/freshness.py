@@ -15,9 +15,12 @@ from turnlog.schemas import TurnlogError
 
 log = logging.getLogger(__name__)
 
-_MEASURE_EVERY_S = 2
+# The inspector asks every two seconds. Both of these are below that, so what waits from one question to the next shows.
+_MEASURE_EVERY_S = 1
+_CURRENT_WITHIN_S = 1.5
 _PATIENCE_S = 2
-_CURRENT_WITHIN_S = 5
+# A busy pipeline is watched for this long, since its backlog may be older than the first measurement.
+_WATCH_FIRST_S = 5
 # Measurements that are further apart than this do not tell how long an event has waited.
 _MAX_GAP_S = 10
 
@@ -35,7 +38,7 @@ _UNKNOWN = Freshness(is_current=False, behind_s=None)
 
 
 class FreshnessMeter:
-    """Measures when it is asked, but once for all who ask within two seconds."""
+    """Measures when it is asked, but once for all who ask within a second."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -70,5 +73,5 @@ class FreshnessMeter:
             self._measured_at = time.monotonic()
         behind_s = max(lag.seconds for lag in lags)
         is_idle = not any(lag.events for lag in lags)
-        is_keeping_up = behind_s < _CURRENT_WITHIN_S <= now - self._watching_since
+        is_keeping_up = behind_s < _CURRENT_WITHIN_S and now - self._watching_since >= _WATCH_FIRST_S
         return Freshness(is_current=is_idle or is_keeping_up, behind_s=int(behind_s))
