@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
 from heapq import merge
 from itertools import chain
@@ -41,9 +40,9 @@ class CallRows:
         filters = Filters(types=self._types, chat_id=chat_id)
         return self._merged(self.selection.chat_pages(chat_id, after, filters), filters, (chat_id, after))
 
-    def of_period(self, since: datetime | None, before: datetime | None, chat_id: str | None) -> Iterator[Row]:
-        """Yield the rows of a period in one chat. For None, yield them chat by chat, and then those of no chat."""
-        filters = Filters(types=self._types, chat_id=chat_id, since=since, before=before)
+    def of_tenant(self) -> Iterator[Row]:
+        """Yield the rows chat by chat, and then those of no chat."""
+        filters = Filters(types=self._types)
         return self._merged(self.selection.query_pages(filters), filters, _AFTER_CHATLESS)
 
     def without_chat(self) -> Iterator[Row]:

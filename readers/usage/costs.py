@@ -6,12 +6,12 @@ from datetime import datetime
 from functools import cache, partial
 from itertools import chain
 
-from turnlog.projections.cost.counting import ALL_TIME_US, CallCounter
+from turnlog.projections.cost.counting import CallCounter
 from turnlog.projections.cost.grouping import Costs, Dimension, Spending, add_up, label_dimensions, spending_in
 from turnlog.projections.cost.pricing.price_file import PriceFile, price_book
 from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.queries.selection import Selection
-from turnlog.readers.usage.sums import indexed_spending, with_labels
+from turnlog.readers.usage.sums import indexed_spending, microseconds_between, with_labels
 from turnlog.runtime import Settings
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.postgres.connections import Database
@@ -19,7 +19,6 @@ from turnlog.runtime.postgres.log_table.reading.tenants import tenant_ids
 from turnlog.runtime.postgres.sight import require_every_tenant
 from turnlog.schemas import Row
 from turnlog.schemas.periods import Moment, time_of
-from turnlog.schemas.times import to_microseconds
 
 
 def spending_of(
@@ -48,18 +47,20 @@ def calls_of(
     """Yield a row for each model call that the selection's tenant made in a period, as `CallCounter` finds them.
 
     If `chat_ids` is given, only those chats count, each once. The calls of removed chats count too.
+
+    It reads the rows of all time, as the index does, since another record of a call may lie at any distance from it.
     """
     spans = CallRows(selection, resolve, spans=True)
     recorded = CallRows(selection, resolve, spans=False)
 
-    def in_period(rows: CallRows) -> Iterator[Row]:
-        for chat_id in [None] if chat_ids is None else dict.fromkeys(chat_ids):
-            yield from rows.of_period(since, before, chat_id)
+    def selected(rows: CallRows) -> Iterator[Row]:
+        if chat_ids is None:
+            return rows.of_tenant()
+        return chain.from_iterable(map(rows.of_chat, dict.fromkeys(chat_ids)))
 
-    since_us = to_microseconds(since) if since else ALL_TIME_US.start
-    before_us = to_microseconds(before) if before else ALL_TIME_US.stop
     counter = CallCounter(selection.tenant_id, resolve, spans.of_chat, partial(billed_chats, selection))
-    return counter.calls(in_period(spans), in_period(recorded), range(since_us, before_us))
+    period_us = microseconds_between(since, before)
+    return (row for row in counter.calls(selected(spans), selected(recorded)) if row.created_at_us in period_us)
 
 
 def costs_of_all_tenants(

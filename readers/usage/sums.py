@@ -50,11 +50,7 @@ def indexed_spending(
     stale = stale_chats(selection, _MAX_STALE_CHATS)
     if stale is None:
         return None
-    since, before = period
-    period_us = range(
-        max(to_microseconds(since), EARLIEST_US) if since else EARLIEST_US,
-        min(to_microseconds(before), LATEST_US + 1) if before else LATEST_US + 1,
-    )
+    period_us = microseconds_between(*period)
     if not period_us:
         return []
     if not stale:
@@ -73,6 +69,13 @@ def indexed_spending(
             recounted = _spending_of(selection.tenant_id, [*changes.recorded_calls, *earlier.calls], period_us)
             return chain(sums, with_labels(selection, recounted, labels))
     return None
+
+
+def microseconds_between(since: datetime | None, before: datetime | None) -> range:
+    """Return the times in a period that a row can have."""
+    start = max(to_microseconds(since), EARLIEST_US) if since else EARLIEST_US
+    stop = min(to_microseconds(before), LATEST_US + 1) if before else LATEST_US + 1
+    return range(start, stop)
 
 
 def with_labels(selection: Selection, spending: Iterable[Spending], labels: Sequence[Dimension]) -> Iterable[Spending]:

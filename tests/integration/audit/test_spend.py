@@ -126,7 +126,7 @@ def test_a_read_that_an_erasure_overtakes_has_each_call_once(tenant, writer, log
     for number in range(1001):
         last_id = writer.write(RESPONDED, response("a", number), chat_id="c")
     log.wait_for("c", last_id)
-    rows = CallRows(Selection(eraser.database, tenant), log.resolve, spans=False).of_period(None, None, None)
+    rows = CallRows(Selection(eraser.database, tenant), log.resolve, spans=False).of_tenant()
     first = next(rows)
     eraser.erase_chat("c", "me")
     assert [row.sequence_number for row in (first, *rows)] == list(range(1, 1002))

@@ -156,6 +156,47 @@ def test_any_order_of_writes_removals_and_turns(stored, seed, monkeypatch):
     assert_the_view_agrees(stored)
 
 
+def assert_each_period_is_exact(stored, bounds_s, calls):
+    """Cut time at each bound, and expect the same costs from the log as from the index, and so many calls in all."""
+    index(stored)
+    for bound in (to_datetime(EPOCH_US + int(second * 10**6)) for second in bounds_s):
+        counted = 0
+        for since, before in ((None, bound), (bound, None)):
+            from_the_log = group_costs(calls_of(selection_of(stored), stored.log.resolve, since, before), BY, BOOK)
+            assert from_the_log == stored.log.costs(BY, since=since, before=before)
+            counted += sum(line.priced_calls + line.unpriced_calls for line in from_the_log.values())
+        assert counted == calls
+
+
+def test_a_span_and_a_runs_record_on_two_sides_of_a_periods_bound_count_once(stored):
+    stored.store(span_events(stored, call(1, None, 100, "r1", during=(0, 10))))
+    stored.store([response(stored, "run", 100, EPOCH_US + 10 * 10**6, responseId="r1")])
+    assert_each_period_is_exact(stored, [-1, 5, 11], calls=1)
+
+
+@pytest.mark.parametrize("later_s", [1, 90 * 86_400])
+def test_spans_of_two_traces_on_two_sides_of_a_periods_bound_count_once(stored, later_s):
+    stored.store(span_events(stored, call(1, None, 100, RANDOM, during=(0, 2)), "a"))
+    stored.store(span_events(stored, call(2, None, 100, RANDOM, during=(later_s, later_s + 1), trace=2), "b"))
+    assert_each_period_is_exact(stored, [0.5], calls=1)
+
+
+def test_a_mistaken_failure_and_the_calls_end_on_two_sides_of_a_periods_bound_count_once(stored):
+    for call_id in ("lived", "died"):
+        failure = {"callId": call_id, "model": GPT, "mayBeBilled": True, "error": {"causeCode": "ProcessEnded"}}
+        stored.store([stored.event("run", "harness.model.failed", failure, EPOCH_US + 1)])
+    stored.store([response(stored, "run", 100, EPOCH_US + 10 * 10**6, callId="lived")])
+    assert_each_period_is_exact(stored, [5], calls=2)
+
+
+def test_a_resend_of_an_expired_call_in_a_later_period_counts_once(stored):
+    event = response(stored, "c", 100, EPOCH_US + 1)
+    stored.store([event])
+    stored.remove("c", EXPIRED)
+    stored.store([replace(event, created_at_us=EPOCH_US + 10 * 10**6)])
+    assert_each_period_is_exact(stored, [5], calls=1)
+
+
 def test_calls_of_one_day_keep_their_own_rates(stored):
     hours = [EPOCH_US + hour * 3600 * 10**6 for hour in range(24)]
     sizes = (100, 128_001, 200_000, 200_001)
