@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from turnlog.projections.large_values import stands_for
 from turnlog.readers.queries.entities import defers_its_chat, stored_entities
 from turnlog.readers.queries.selection import Selection
 from turnlog.runtime import Settings
-from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.artifacts import LazyStore
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.tables import generations
@@ -57,6 +56,7 @@ class LiveProjections:
 
     def __init__(self, settings: Settings, timeout_s: float = 120) -> None:
         self._settings = settings
+        self._store = LazyStore(settings)
         self._database = Database(settings)
         self._workers = Workers(settings, self._database, timeout_s)
         topic = settings.stamped_topic
@@ -155,17 +155,13 @@ class LiveProjections:
 
     def _apply(self, row: Row, checks: list["_Check"]) -> None:
         try:
-            resolved = self._store.resolve(row) if row.offloaded and checks else row
+            resolved = self._store.resolve(row) if checks else row
         except ArtifactError as error:
             for check in checks:
                 check.obstacle = f"it cannot be checked at row {row.sequence_number}: {error}"
             return
         for check in checks:
             check.apply(resolved)
-
-    @cached_property
-    def _store(self) -> ArtifactStore:
-        return ArtifactStore.of(self._settings)
 
     def _audit_orphans(self, names: list[str], only_tenant_id: str | None) -> Iterator[Difference]:
         orphans = log_table.entities_without_rows(self._database, names, only_tenant_id)

@@ -32,7 +32,7 @@ from turnlog.readers.verification.anchors import Anchors
 from turnlog.readers.verification.export import bundle_lines
 from turnlog.readers.verification.verifier import Verifier, stored_manifest
 from turnlog.runtime import Settings
-from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.artifacts import LazyStore
 from turnlog.runtime.postgres.connections import Database, Queryable
 from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.runtime.postgres.sight import TenantSight
@@ -67,6 +67,7 @@ class EventLog(ChatQuestions, SearchQuestions, OutcomeQuestions, UsageQuestions)
         self.tenant_id = tenant_id
         self.settings = (settings or Settings.load()).override(database_url=database_url)
         self._own_database = Database(self.settings)
+        self._store = LazyStore(self.settings)
         self._database = TenantSight(self._own_database, tenant_id) if database is None else database
         self._selection = Selection(self._database, tenant_id)
         self._feed = Feed(self.settings, self._database)
@@ -218,21 +219,18 @@ class EventLog(ChatQuestions, SearchQuestions, OutcomeQuestions, UsageQuestions)
         """
         return bundle_lines(self, chat_id, self._verifier.proof_of(chat_id, timeout))
 
-    @cached_property
-    def _store(self) -> ArtifactStore:
-        return ArtifactStore.of(self.settings)
-
     def resolve(self, row: Row) -> Row:
         """Return the row with its offloaded values back in the payload, each checked against its hash.
 
         It raises ArtifactError if a value is missing or altered, StoreUnavailableError if the artifact store cannot be
         reached, and SettingsError if none is configured. A row without offloaded values is returned as it is.
         """
-        return self._store.resolve(row) if row.offloaded else row
+        return self._store.resolve(row)
 
     def artifacts(self, chat_id: str) -> Iterator[Artifact]:
         """Yield each offloaded value's reference, row, path in the payload, and size, which is None if it is lost."""
-        return chain.from_iterable(artifacts_of(row, self._store) for row in self.iterate(chat_id) if row.offloaded)
+        rows = (row for row in self.iterate(chat_id) if row.offloaded)
+        return chain.from_iterable(artifacts_of(row, self._store.opened) for row in rows)
 
     def artifact(self, chat_id: str, reference: str) -> bytes:
         """Return the JSON text of one of the chat's offloaded values, checked against its hash.
@@ -240,7 +238,7 @@ class EventLog(ChatQuestions, SearchQuestions, OutcomeQuestions, UsageQuestions)
         It raises ArtifactError if the reference is malformed, and otherwise what `resolve` raises.
         """
         check_id("chat_id", chat_id)
-        return self._store.get((self.tenant_id, chat_id), digest_in(reference))
+        return self._store.opened.get((self.tenant_id, chat_id), digest_in(reference))
 
     def manifest(self, manifest_hash: str) -> dict[str, Any] | None:
         """Return the manifest that a row's `manifest_hash` names, or None if no intact one is stored."""

@@ -3,12 +3,11 @@
 import logging
 import time
 from contextlib import closing
-from functools import cached_property
 
 from turnlog.operations.indexing.search_batch import SearchBatch
 from turnlog.projections.search.words import alphabet
 from turnlog.runtime import Settings
-from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.artifacts import LazyStore
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.log_table.reading.search import new_rows
 from turnlog.runtime.postgres.tables.search_table import Position, SearchTable
@@ -34,6 +33,7 @@ class SearchIndex:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._store = LazyStore(settings)
         self._settled_at = time.monotonic()
 
     def update(self, database: Database, tenant_id: str, stale: StaleChats) -> StaleChats:
@@ -89,18 +89,12 @@ class SearchIndex:
         return resolved
 
     def _resolve(self, row: Row) -> Row:
-        if not row.offloaded:
-            return row
         try:
             return self._store.resolve(row)
         except (ArtifactError, InvalidEventError, ValueError) as error:
-            self._store.require_root()  # A store that is not mounted would look as if it had lost everything.
+            self._store.opened.require_root()  # A store that is not mounted would look as if it had lost everything.
             log.warning("row %d of chat %r is indexed in part: %s", row.sequence_number, row.chat_id, error)
             return row
-
-    @cached_property
-    def _store(self) -> ArtifactStore:
-        return ArtifactStore.of(self._settings)
 
 
 def _note_sessions(rows: list[Row], positions: dict[str, Position]) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
 from typing import Any
 
 from turnlog.projections.cost.usage import ModelCall, Tokens
@@ -10,7 +9,7 @@ from turnlog.projections.usage.calls import CountedCall, terms_of
 from turnlog.projections.usage.records import Record, keys_of
 from turnlog.readers.usage.recount import Changes, Recount
 from turnlog.runtime import Settings
-from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.artifacts import LazyStore
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.log_table import columns_of
 from turnlog.runtime.postgres.log_table.reading.calls import call_starts
@@ -62,7 +61,7 @@ class UsageIndex:
     kind = USAGE
 
     def __init__(self, settings: Settings) -> None:
-        self._open_store = cache(lambda: ArtifactStore.of(settings))
+        self._store = LazyStore(settings)
 
     def update(self, database: Database, tenant_id: str, stale: StaleChats) -> StaleChats:
         """Count the chats' new calls, and return the chats that are left for a later turn."""
@@ -81,9 +80,9 @@ class UsageIndex:
 
     def _resolve(self, row: Row) -> Row:
         try:
-            return self._open_store().resolve(row) if row.offloaded else row
+            return self._store.resolve(row)
         except ArtifactError:
-            self._open_store().require_root()  # A store that is not mounted would look as if it had lost everything.
+            self._store.opened.require_root()  # A store that is not mounted would look as if it had lost everything.
             raise
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 
 from turnlog.projections.cost.counting import CallCounter
@@ -13,7 +13,7 @@ from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.queries.selection import Selection
 from turnlog.readers.usage.sums import indexed_spending, microseconds_between, with_labels
 from turnlog.runtime import Settings
-from turnlog.runtime.artifacts import ArtifactStore
+from turnlog.runtime.artifacts import LazyStore
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.log_table.reading.tenants import tenant_ids
 from turnlog.runtime.postgres.sight import require_every_tenant
@@ -74,11 +74,7 @@ def costs_of_all_tenants(
     """Price and group every tenant's calls, on a connection of its own. `prices` defaults to the settings' file."""
     label_dimensions(by)
     period = (time_of(since), time_of(before))
-    open_store = cache(lambda: ArtifactStore.of(settings))
-
-    def resolve(row: Row) -> Row:
-        return open_store().resolve(row) if row.offloaded else row
-
+    resolve = LazyStore(settings).resolve
     with closing(Database(settings)) as database:
         require_every_tenant(database, "turnlog_calls", "turnlog_call_records", "turnlog_stale_chats")
         spending = (spending_of(Selection(database, each), resolve, by, period) for each in tenant_ids(database))
