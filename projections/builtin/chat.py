@@ -3,6 +3,7 @@
 from turnlog.projections.builtin.labels import note_labels
 from turnlog.projections.builtin.open_interrupts import is_waiting, note_interrupt
 from turnlog.projections.builtin.outcomes.errors import restates_a_failure
+from turnlog.projections.builtin.outcomes.failed_spans import note_failed_span
 from turnlog.projections.builtin.trace_status import no_spans, note_span, status_after
 from turnlog.projections.definition import Projection
 from turnlog.projections.fields import State, as_list, id_in, mapping
@@ -71,8 +72,8 @@ def _summarise(state: State, row: Row) -> State:
     if not state["lastAt"] or created_at > state["lastAt"]:
         state["lastAt"] = created_at
     state["events"] += 1
-    if row.severity == "error" and not restates_a_failure(row):
-        state["errors"] += 1
+    if row.severity == "error":
+        _count_failure(state, row)
 
     event_type = row.event_type
     counts = state["byType"]
@@ -105,6 +106,13 @@ def _summarise(state: State, row: Row) -> State:
     return state
 
 
+def _count_failure(state: State, row: Row) -> None:
+    if row.event_type == SPAN:
+        state["errors"] += note_failed_span(state.setdefault("failedSpans", []), row)
+    elif not restates_a_failure(row):
+        state["errors"] += 1
+
+
 def _status_of(state: State) -> str:
     run_status: str | None = state.get("run")
     if run_status and run_status != "running":
@@ -117,11 +125,11 @@ def _status_of(state: State) -> str:
     return "active"
 
 
-summary = Projection(name="summary", initial=_empty_summary, reduce=_summarise, version=4)
+summary = Projection(name="summary", initial=_empty_summary, reduce=_summarise, version=5)
 """Gives a chat's earliest and latest time, its counts of events, errors and types, its status, and its labels.
 
 The status is `active`, `waiting` (for an approval), or `completed` or `failed` when the chat's run or its latest trace
 has ended; after a tombstone it is `erased` or `expired`. Types beyond the first 200 are counted together as `(other)`.
-A run's failure counts once, however many steps it passes through, and so does that of a tool's span.
+A run's failure counts once, however many steps it passes through, and so does one that climbs through spans.
 The labels are `userId`, `sessionId` and `tags`, each of which is there only if the chat has it.
 """

@@ -54,10 +54,11 @@ def restates_a_failure(row: Row) -> bool:
     error = object_in(payload, "error")
     if "causedBy" in error:
         return True
-    return _is_surely_whole(row) and _WRAPPED_BY_0_1.match(str(error.get("message"))) is not None
+    return is_surely_whole(row) and _WRAPPED_BY_0_1.match(str(error.get("message"))) is not None
 
 
-def _is_surely_whole(row: Row) -> bool:
+def is_surely_whole(row: Row) -> bool:
+    """Tell whether the projector and a reader who resolves the row are sure to see the same payload."""
     return not row.offloaded and len(row.payload_json) <= _MAX_READ_FAILURE_CHARS
 
 
@@ -102,7 +103,7 @@ def _kind_of(row: Row) -> str:
     if role in ("tool", "model"):
         return str(role)
     # The importer gives no role to a model's span that has failed before any usage.
-    return "model" if _is_surely_whole(row) and view_of(row).calls_a_model else "span"
+    return "model" if is_surely_whole(row) and view_of(row).calls_a_model else "span"
 
 
 def _name_of(row: Row) -> str | None:

@@ -116,3 +116,29 @@ def test_the_failure_of_a_tools_span_counts_once():
     events = [span(1, 2, failed=True, role="tool"), ("tool.failed", {}, {"id": "00f067aa0ba902b7.ended"})]
     assert summarise(events)["errors"] == 1
     assert summarise([*events, ("tool.failed", {}, {"id": "mine.ended"})])["errors"] == 2
+
+
+def failed(name, parent, end_s, message):
+    event_type, payload, columns = span(0, end_s, failed=True, parent=parent)
+    return event_type, payload | {"status": {"code": "error", "message": message}}, columns | {"id": name}
+
+
+@pytest.mark.parametrize(
+    ("spans", "errors"),
+    [
+        ([("a", "b", 5, "refused"), ("b", "c", 5.1, "step failed"), ("c", None, 5.2, "agent failed")], 1),
+        ([("a", "b", 1, "refused"), ("b", "c", 5, "refused"), ("c", None, 9, "")], 1),
+        ([("a", "c", 5, "refused"), ("b", "c", 5, "timed out"), ("c", None, 5, "agent failed")], 2),
+        ([("a", "b", 1, "refused"), ("b", None, 9, "out of steps")], 2),
+    ],
+)
+def test_a_failure_that_climbs_through_spans_counts_once_in_any_order(spans, errors):
+    for order in itertools.permutations(spans):
+        assert summarise(failed(*each) for each in order)["errors"] == errors
+
+
+def test_the_state_of_many_failed_spans_is_small():
+    pairs = [(failed(f"a{n}", f"b{n}", n, "no"), failed(f"b{n}", "c", n, "no")) for n in range(1, 500)]
+    state = summarise(itertools.chain.from_iterable(pairs))
+    assert state["errors"] == 499
+    assert len(to_json(state)) < 4000
