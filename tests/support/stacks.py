@@ -76,7 +76,7 @@ class Deployment:
             if unguarded:
                 connection.execute("SET session_replication_role = replica")
             cursor = connection.execute(query, parameters or None)
-            return cursor.fetchall() if cursor.description else None
+            return None if cursor.description is None else cursor.fetchall()
 
     def count(self, tenant):
         """Return how many rows a tenant has."""
