@@ -49,14 +49,14 @@ def dataset(arguments: Namespace) -> None:
     written = 0
     silent_chats = 0
     with open_log(arguments) as log, ExitStack() as files:
-        chats = log.find_chats(**_filters_in(arguments))  # A bad filter must not cost the user an earlier file.
+        chat_ids = log.find_chat_ids(**_filters_in(arguments))  # A bad filter must not cost the user an earlier file.
         if arguments.output:
             file = files.enter_context(Path(arguments.output).open("w", encoding="utf-8"))
             files.enter_context(redirect_stdout(file))
-        for chat in chats:
+        for chat_id in chat_ids:
             if written == arguments.limit:
                 break
-            examples = log.examples(chat.chat_id)
+            examples = log.examples(chat_id)
             silent_chats += not examples
             room = None if arguments.limit is None else arguments.limit - written
             for example in examples[:room]:

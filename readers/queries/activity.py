@@ -86,6 +86,17 @@ class Activity(NamedTuple):
         }
 
 
+class _Source(NamedTuple):
+    """One of the three relations that together have each chat once."""
+
+    relation: str
+    """What follows FROM."""
+    last_at: str
+    """The column that has a chat's latest time."""
+    ordered_by: str
+    """The same time, in the column that an index orders."""
+
+
 def find_chats(
     selection: Selection, filters: ChatFilters, after: Place | None, fold_summary: Callable[[str], State]
 ) -> Iterator[Activity]:
@@ -95,10 +106,12 @@ def find_chats(
     """
     query = ChatQuery(selection, filters)
     start = start_of(query, after)
+    sources, parameters = _sources(selection, query, filters, fold_summary)
 
-    def pages(source: str, last_at: str, ordered_by: str, **parameters: object) -> Iterator[Activity]:
+    def pages(source: _Source) -> Iterator[Activity]:
+        relation, last_at, ordered_by = source
         statement = f"""
-            SELECT {_COLUMNS} FROM {source}
+            SELECT {_COLUMNS} FROM {relation}
             WHERE {query.where(last_at)} AND ({ordered_by}, chat.chat_id) < (%(last_at)s, %(chat)s)
                 AND {ordered_by} <= %(last_at)s
             ORDER BY {ordered_by} DESC, chat.chat_id DESC LIMIT {PAGE_CHATS}
@@ -106,18 +119,38 @@ def find_chats(
 
         def fetch_after(last: Activity | None) -> Page[Activity]:
             time, chat_id = start if last is None else _place(last)
-            place = {"last_at": time, "chat": chat_id}
-            found = selection.database.fetch(statement, query.parameters | parameters | place)
+            found = selection.database.fetch(statement, parameters | {"last_at": time, "chat": chat_id})
             return Page([_activity(*values) for values in found], is_full=len(found) == PAGE_CHATS)
 
         return chain.from_iterable(paged(fetch_after))
 
-    lists = [pages(query.source, query.last_at, query.last_at)]
+    return merge(*map(pages, sources), key=_place, reverse=True)
+
+
+def find_chat_ids(selection: Selection, filters: ChatFilters, fold_summary: Callable[[str], State]) -> list[str]:
+    """Return the ids of the chats that `find_chats` yields. One statement reads them, so no chat moves meanwhile."""
+    query = ChatQuery(selection, filters)
+    sources, parameters = _sources(selection, query, filters, fold_summary)
+    matching = " UNION ALL ".join(
+        f"SELECT chat.chat_id, {source.last_at} AS last_at FROM {source.relation} WHERE {query.where(source.last_at)}"
+        for source in sources
+    )
+    statement = f"SELECT chat_id FROM ({matching}) AS chat WHERE last_at IS NOT NULL ORDER BY last_at DESC, 1 DESC"
+    return [chat_id for (chat_id,) in selection.database.fetch(statement, parameters)]
+
+
+def _sources(
+    selection: Selection, query: ChatQuery, filters: ChatFilters, fold_summary: Callable[[str], State]
+) -> tuple[list[_Source], dict[str, Any]]:
+    """Return the relations that may have a matching chat, and the parameters of a query on them."""
+    sources = [_Source(query.source, query.last_at, query.last_at)]
+    parameters = dict(query.parameters)
     if not query.labels:
-        lists.append(pages(_NOT_LISTED, "chat.last_at", "chat.last_at_text"))
+        sources.append(_Source(_NOT_LISTED, "chat.last_at", "chat.last_at_text"))
     if filters.get("status") in (None, DEFERRED_STATUS) and (deferred := _deferred(selection, query, fold_summary)):
-        lists.append(pages(_GIVEN_CHATS, "chat.last_at", "chat.last_at", chats=to_json(deferred)))
-    return merge(*lists, key=_place, reverse=True)
+        sources.append(_Source(_GIVEN_CHATS, "chat.last_at", "chat.last_at"))
+        parameters["chats"] = to_json(deferred)
+    return sources, parameters
 
 
 def start_of(query: ChatQuery, after: Place | None) -> Place:

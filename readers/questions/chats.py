@@ -7,9 +7,10 @@ from typing import Any, Unpack
 
 from turnlog.conversations.training import training_example
 from turnlog.projections import summary
+from turnlog.projections.fields import State
 from turnlog.projections.views.chat_state import CHAT_STATE_PROJECTIONS
 from turnlog.projections.views.conversations import conversations_in
-from turnlog.readers.queries.activity import Activity, Place, find_chats
+from turnlog.readers.queries.activity import Activity, Place, find_chat_ids, find_chats
 from turnlog.readers.queries.chat_filters import ChatFilters
 from turnlog.readers.queries.sessions import Session, User, find_sessions, find_users
 from turnlog.readers.questions.asking import Questions, streamed
@@ -36,7 +37,18 @@ class ChatQuestions(Questions):
 
         To go on from an earlier result, pass its `(last_at, chat_id)` as `after`.
         """
-        return find_chats(self._selection, filters, after, lambda chat_id: self.fold(summary, chat_id).state)
+        return find_chats(self._selection, filters, after, self._folded_summary)
+
+    def find_chat_ids(self, **filters: Unpack[ChatFilters]) -> list[str]:
+        """Return the ids of the chats that match the filters, the latest first, all as of one moment.
+
+        `find_chats` reads a page at a time, and so passes over a chat that gets a new event before its page is read.
+        """
+        return find_chat_ids(self._selection, filters, self._folded_summary)
+
+    def _folded_summary(self, chat_id: str) -> State:
+        state: State = self.fold(summary, chat_id).state
+        return state
 
     def sessions(self, *, after: Place | None = None, **filters: Unpack[ChatFilters]) -> Iterator[Session]:
         """Yield the sessions that have a matching chat, the latest first, each with the totals of those chats.
@@ -51,7 +63,7 @@ class ChatQuestions(Questions):
 
     def dataset(self, **filters: Unpack[ChatFilters]) -> Iterator[Example]:
         """Yield the `examples` of each chat that matches the filters, the latest first. It holds one chat at a time."""
-        return chain.from_iterable(self.examples(chat.chat_id) for chat in self.find_chats(**filters))
+        return chain.from_iterable(map(self.examples, self.find_chat_ids(**filters)))
 
     def examples(self, chat_id: str) -> list[Example]:
         """Return a chat's conversations as examples for fine-tuning. It raises what `resolve` raises.
@@ -85,6 +97,13 @@ class AsyncChatQuestions:
         """
         return streamed(self._log.find_chats, after=after, **filters)
 
+    async def find_chat_ids(self, **filters: Unpack[ChatFilters]) -> list[str]:
+        """Return the ids of the chats that match the filters, the latest first, all as of one moment.
+
+        `find_chats` reads a page at a time, and so passes over a chat that gets a new event before its page is read.
+        """
+        return await asyncio.to_thread(self._log.find_chat_ids, **filters)
+
     def sessions(self, *, after: Place | None = None, **filters: Unpack[ChatFilters]) -> AsyncIterator[Session]:
         """Yield the sessions that have a matching chat, the latest first, each with the totals of those chats.
 
@@ -98,8 +117,8 @@ class AsyncChatQuestions:
 
     async def dataset(self, **filters: Unpack[ChatFilters]) -> AsyncIterator[Example]:
         """Yield the `examples` of each chat that matches the filters, the latest first. It holds one chat at a time."""
-        async for chat in self.find_chats(**filters):
-            for example in await self.examples(chat.chat_id):
+        for chat_id in await self.find_chat_ids(**filters):
+            for example in await self.examples(chat_id):
                 yield example
 
     async def examples(self, chat_id: str) -> list[Example]:

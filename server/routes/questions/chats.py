@@ -117,6 +117,6 @@ async def get_dataset(request: Request, caller: CanRead, filters: Filters) -> Re
         return "".join(f"{to_json(example)}\n" for example in log.examples(chat_id)).encode()
 
     def read() -> Iterator[bytes]:
-        return (lines_of(chat.chat_id) for chat in log.find_chats(**filters))
+        return map(lines_of, log.find_chat_ids(**filters))
 
     return await download(caller, read)

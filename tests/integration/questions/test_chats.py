@@ -128,6 +128,25 @@ def test_a_dataset_is_the_same_everywhere_and_can_be_ingested(stack, filled, ten
     assert eventually(lambda: list(log.dataset())) == examples[:1]
 
 
+def test_a_dataset_has_a_chat_that_gets_an_event_during_the_export(writer, log, monkeypatch):
+    monkeypatch.setattr("turnlog.readers.queries.activity.PAGE_CHATS", 1)
+    for chat_id in "abc":
+        writer.write("message.user", {"content": chat_id}, chat_id=chat_id)
+        writer.write("message.assistant", {"content": "Hello"}, chat_id=chat_id)
+    eventually(lambda: [chat.events for chat in log.find_chats()] == [2, 2, 2])
+    export = log.dataset()
+    examples = [next(export)]
+    writer.write("message.user", {"content": "One more thing"}, chat_id="a")
+    eventually(lambda: next(log.find_chats()).chat_id == "a")
+    examples += export
+    assert [example["messages"][0]["content"] for example in examples] == ["c", "b", "a"]
+
+
+@pytest.mark.parametrize(("filters", "chats"), [(case[0], case[-1]) for case in CASES])
+def test_the_ids_are_those_of_the_list(filled, filters, chats):
+    assert filled.log.find_chat_ids(**filters) == chats.split()
+
+
 def test_labels_over_http_end_at_the_last_and_the_tags_follow_the_chat(stack, api, writer, log, tenant):
     def tags():
         return stack.sql("SELECT name, value, last_at FROM turnlog_chat_tags WHERE tenant_id = %s", tenant)
