@@ -1,5 +1,7 @@
 """Every Python name that a released manual shows in its prose or its tables must still exist."""
 
+from importlib import import_module
+
 import pytest
 
 from support.manual import RELEASED
@@ -16,3 +18,8 @@ def test_every_name_of_a_released_manual_still_exists(manual):
     shown = set((manual.folder / "names.txt").read_text(encoding="utf-8").split())
     assert shown
     assert sorted(shown - public_names()) == []
+
+
+def test_the_payload_types_are_in_the_module_that_the_first_manual_links_to():
+    run_events = import_module("turnlog.schemas.run_events")
+    assert {"RunStarted", "StepCompleted", "Usage"} <= set(vars(run_events))
