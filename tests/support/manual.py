@@ -24,9 +24,10 @@ class Manual:
     suffix: str = ""
 
     def pages(self):
-        """Return the pages' paths. The README comes first, since it writes the chat that the other pages read."""
+        """Return the pages' paths. Those come first that write the chat which the other pages read."""
         files = self.folder.glob(f"docs/*.md{self.suffix}")
         docs = sorted(f"docs/{file.name.removesuffix(self.suffix)}" for file in files)
+        docs.sort(key=lambda page: page != "docs/getting-started.md")
         return ["README.md", *docs]
 
     def text(self, page):
