@@ -2,18 +2,22 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
+from functools import partial
 from pathlib import Path
 
+import httpx
 import kubernetes_validate
 import pytest
 import yaml
 
 from support.manual import ROOT, examples, run_in_bash
-from support.stacks import Deployment
+from support.stacks import Deployment, eventually
 from turnlog.deploy.local.programs import from_conda_forge
 from turnlog.server.parsing.jobs import MAX_MEMORY_BYTES
 from turnlog.server.parsing.processes import PARSING_PROCESSES
@@ -38,10 +42,39 @@ def tracked_files(folder):
     return [file.relative_to(ROOT) for file in files if file.is_file()]
 
 
+def copy_of_source(folder):
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    return shutil.copytree(ROOT, folder / "source", ignore=ignored)
+
+
+def install(requirement, folder):
+    """Install a requirement into a new environment in the folder, and return that environment's Python."""
+    python = folder / "env/bin/python"
+    run(BIN / "uv", "venv", "--quiet", "--python", sys.executable, folder / "env")
+    options = ["--quiet", "--python", python, "--constraint", ROOT / "constraints.txt"]
+    run(BIN / "uv", "pip", "install", *options, requirement)
+    return python
+
+
+@pytest.fixture
+def git_url(tmp_path):
+    """The address of a repository with this tree, including what has not been committed here."""
+    source = copy_of_source(tmp_path)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    for command in (["init"], ["add", "."], [*author, "commit", "--message", "Add everything"]):
+        run("git", *command, cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.fixture
+def wheel_url(wheel):
+    return wheel.as_uri()
+
+
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
-    source = shutil.copytree(ROOT, folder / "source", ignore=shutil.ignore_patterns(".*", "build", "*.egg-info"))
+    source = copy_of_source(folder)
     run(BIN / "uv", "build", "--quiet", "--wheel", "--python", sys.executable, "--out-dir", folder, source)
     [wheel] = folder.glob("*.whl")
     return wheel
@@ -64,10 +97,7 @@ def test_the_wheel_holds_every_file_of_the_installed_folders_and_only_the_namesp
 
 
 def test_a_wheel_without_the_extra_writes_reads_is_typed_and_names_the_extra(wheel, stack, tenant, tmp_path):
-    python = tmp_path / "env/bin/python"
-    run(BIN / "uv", "venv", "--quiet", "--python", sys.executable, tmp_path / "env")
-    run(BIN / "uv", "pip", "install", "--quiet", "--python", python, "--constraint", ROOT / "constraints.txt", wheel)
-
+    python = install(wheel, tmp_path)
     (tmp_path / "use.py").write_text(
         "from turnlog.producers import EventLogWriter\nfrom turnlog.readers import EventLog\n"
         f"with EventLogWriter({tenant!r}) as writer, EventLog({tenant!r}) as log:\n"
@@ -79,6 +109,31 @@ def test_a_wheel_without_the_extra_writes_reads_is_typed_and_names_the_extra(whe
     assert 'expression has type "int", variable has type "str"' in checked and "Found 1 error" in checked
     assert "`server` extra" in run(python.with_name("turnlog"), "up", cwd=tmp_path, status=1)
     assert "pid" in run(python.with_name("turnlog"), "status", cwd=tmp_path, env=stack.environment)
+
+
+@pytest.mark.parametrize("source", ["wheel_url", "git_url"])
+def test_an_installation_with_the_server_extra_runs_the_demo(source, request, tmp_path):
+    python = install(f"turnlog[server] @ {request.getfixturevalue(source)}", tmp_path)
+    environment = Deployment(tmp_path / "home").environment
+    environment.pop("PYTHONPATH", None)  # only what was installed may be imported
+    turnlog = partial(run, python.with_name("turnlog"), cwd=tmp_path, env=environment)
+    try:
+        shown = turnlog("demo")
+        assert re.search(r"demo-\w+: verified \d+ rows", shown)
+        [link] = re.findall(r"http://\S+/inspector/", shown)
+        assert httpx.get(f"{link}app.js", trust_env=False).status_code == 200
+        eventually(lambda: "demo-shop-10" in turnlog("search", "1042", "--json"))
+    finally:
+        turnlog("down")
+    for log_file in tmp_path.glob("home/logs/*.log"):
+        assert "Traceback" not in log_file.read_text()
+
+
+def test_the_image_and_the_changelog_have_the_packages_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    [image] = yaml.safe_load((FILES / "kubernetes/kustomization.yaml").read_text())["images"]
+    assert image["newTag"] == version
+    assert f"\n## {version} (" in (ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
 
 
 def test_bash_completes_the_commands(tmp_path):
