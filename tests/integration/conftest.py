@@ -1,10 +1,9 @@
 import uuid
 
 import pytest
-from psycopg.conninfo import make_conninfo
 
 from support.api import Api, new_key
-from support.stacks import Cluster, running_stack
+from support.stacks import own_cluster, running_stack
 from turnlog.producers import EventLogWriter, HttpWriter
 from turnlog.readers import EventLog, HttpLog
 from turnlog.replay import MemoryLog
@@ -67,21 +66,8 @@ def ends(request):
 
 @pytest.fixture
 def unmigrated_cluster(stack, tmp_path):
-    name = f"test_{uuid.uuid4().hex[:8]}"
-    stack.sql(f"CREATE DATABASE {name}")
-    cluster = Cluster(
-        tmp_path,
-        bootstrap_servers=stack.settings.kafka_address(),
-        kafka=stack.settings.kafka_login(),
-        database_url=make_conninfo(stack.settings.database_address(), dbname=name),
-        topic_prefix=name,
-        partitions=2,
-    )
-    yield cluster
-    for worker in cluster.workers:
-        worker.kill()
-        worker.wait()
-    stack.sql(f"DROP DATABASE {name} WITH (FORCE)")
+    with own_cluster(stack, tmp_path) as cluster:
+        yield cluster
     for file in tmp_path.glob("*.log"):
         print(file.name, file.read_text(), sep="\n")
 

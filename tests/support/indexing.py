@@ -1,13 +1,12 @@
 """A database of its own, in which a test stores rows as the sink does, and steps the indexer by hand."""
 
 import itertools
-import uuid
 from contextlib import closing, contextmanager
 
 from psycopg.conninfo import make_conninfo
 
 from support.spans import logged
-from support.stacks import Cluster, eventually
+from support.stacks import eventually, own_cluster
 from turnlog.integrity.stamping import stamp
 from turnlog.operations.indexing.indexer import Indexer
 from turnlog.operations.indexing.search import SearchIndex
@@ -32,23 +31,10 @@ _AGE_QUEUE = "UPDATE turnlog_stale_chats SET new_rows = 0"
 @contextmanager
 def own_database(stack, home, options=""):
     """Give a migrated cluster without workers. `options` are those of CREATE DATABASE."""
-    name = f"test_{uuid.uuid4().hex[:8]}"
-    stack.sql(f"CREATE DATABASE {name} {options}")
     (home / "store").mkdir()
-    cluster = Cluster(
-        home,
-        bootstrap_servers=stack.settings.kafka_address(),
-        kafka=stack.settings.kafka_login(),
-        database_url=make_conninfo(stack.settings.database_address(), dbname=name),
-        artifact_url=str(home / "store"),
-        topic_prefix=name,
-        partitions=1,
-    )
-    try:
+    with own_cluster(stack, home, options, partitions=1, artifact_url=str(home / "store")) as cluster:
         migrate(cluster.settings)
         yield cluster
-    finally:
-        stack.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def as_role(settings, role):

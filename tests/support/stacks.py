@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from contextlib import contextmanager
 
 import psycopg
 from confluent_kafka import Producer
+from psycopg.conninfo import make_conninfo
 
 from turnlog.runtime import Settings
 from turnlog.runtime.environment import kafka_variables
@@ -28,9 +30,9 @@ def eventually(condition, timeout=60):
 
 
 @contextmanager
-def running_stack(home):
+def running_stack(home, **settings):
     """Run a local stack with its workers for the length of a `with` block, and assert that none logs a traceback."""
-    stack = Deployment(home)
+    stack = Deployment(home, **settings)
     try:
         stack.run("up", "--detach")
         yield stack
@@ -38,6 +40,38 @@ def running_stack(home):
             assert "Traceback" not in log_file.read_text()
     finally:
         stack.run("down")
+
+
+@contextmanager
+def new_database(stack, options=""):
+    """Give the name and the address of a new database, and drop it afterwards. `options` are for CREATE DATABASE."""
+    name = f"test_{uuid.uuid4().hex[:8]}"
+    stack.sql(f"CREATE DATABASE {name} {options}")
+    try:
+        yield name, make_conninfo(stack.settings.database_address(), dbname=name)
+    finally:
+        stack.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@contextmanager
+def own_cluster(stack, home, database_options="", partitions=2, **settings):
+    """Give a cluster on the stack's servers that has not been migrated. Afterwards, end its workers."""
+    with new_database(stack, database_options) as (name, database_url):
+        cluster = Cluster(
+            home,
+            bootstrap_servers=stack.settings.kafka_address(),
+            kafka=stack.settings.kafka_login(),
+            database_url=database_url,
+            topic_prefix=name,
+            partitions=partitions,
+            **settings,
+        )
+        try:
+            yield cluster
+        finally:
+            for worker in cluster.workers:
+                worker.kill()
+                worker.wait()
 
 
 class Deployment:

@@ -1,6 +1,5 @@
 """No record stops the stamper, and none costs it more than its own size warrants."""
 
-import uuid
 from hashlib import sha256
 
 import psycopg
@@ -10,6 +9,7 @@ from confluent_kafka import murmur2
 from support.awkward import SHAPES, awkward_events
 from support.poison import FIRST, POISONS, hidden_lists
 from support.samples import event
+from support.stacks import new_database
 from support.stamping_path import create_tables, stamping_path
 from support.work import Work, assert_in_proportion, counted
 from turnlog.integrity import stamping
@@ -35,12 +35,9 @@ LARGE = to_json({"text": "x" * 10_000})
 
 @pytest.fixture(scope="module")
 def connection(stack):
-    name = f"test_{uuid.uuid4().hex[:8]}"
-    stack.sql(f"CREATE DATABASE {name}")
-    with psycopg.connect(stack.settings.database_address(), dbname=name, autocommit=True) as connection:
+    with new_database(stack) as (_name, url), psycopg.connect(url, autocommit=True) as connection:
         create_tables(connection)
         yield connection
-    stack.sql(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @pytest.fixture
