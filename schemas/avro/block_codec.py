@@ -17,14 +17,14 @@ class _BlockRecord(msgspec.Struct):
     letters: list[bytes]
 
 
-_BLOCKS = Codec("block.v1", _BlockRecord)
+BLOCKS = Codec("block.v1", _BlockRecord)
 
 
 def encode_block(block: Block) -> bytes:
     """Return the block as a record in the single-object encoding."""
     rows = msgspec.msgpack.encode(block.rows)
     letters = [DEAD_LETTERS.encode(letter) for letter in block.letters]
-    return _BLOCKS.encode(_BlockRecord(block.expected_offset, block.input_offset, rows, letters))
+    return BLOCKS.encode(_BlockRecord(block.expected_offset, block.input_offset, rows, letters))
 
 
 def decode_block(record: bytes, offset: int) -> Block:
@@ -37,10 +37,10 @@ def decode_block(record: bytes, offset: int) -> Block:
         return Block(expected_offset=offset, input_offset=None, rows=RowColumns.of([ROWS.decode(record)]))
     if record.startswith(DEAD_LETTERS.header):
         return Block(expected_offset=offset, input_offset=None, letters=[DEAD_LETTERS.decode(record)])
-    fields = _BLOCKS.decode(record)
+    fields = BLOCKS.decode(record)
     try:
         rows = msgspec.msgpack.decode(fields.rows, type=RowColumns)
     except ValueError as error:
-        raise InvalidEventError(f"the record is not a valid {_BLOCKS.name} ({error})", "malformed") from None
+        raise InvalidEventError(f"the record is not a valid {BLOCKS.name} ({error})", "malformed") from None
     letters = [DEAD_LETTERS.decode(letter) for letter in fields.letters]
     return Block(expected_offset=fields.expected_offset, input_offset=fields.input_offset, rows=rows, letters=letters)

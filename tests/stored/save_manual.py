@@ -11,7 +11,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 from support.manual import CODE_BLOCK, SAVED_PAGE_SUFFIX, TODAY, without_code_blocks
-from support.public_names import public_names
+from support.public_names import PACKAGES, public_names
 
 LANGUAGES = ("python", "bash", "output", "sql", "json")
 """The tests use the blocks in these languages."""
@@ -19,6 +19,7 @@ _CODE_SPAN = re.compile(r"`([^`]+)`")
 # This matches `Runs`, `log.fold(name)`, `await writer.flush_async()` and `settings=Settings.load()`, but no command.
 _NAME_OR_CALL = re.compile(r"(await |@|\w+=)?(?P<dotted>[\w.]+)(\(.*\))?", re.DOTALL)
 _IMPORT = re.compile(r"^from turnlog\S* import (.+)", re.MULTILINE)
+_PACKAGE = re.compile(rf"^turnlog\.({'|'.join(map(re.escape, PACKAGES))})\.")
 _WORD = re.compile(r"\w+")
 # The manual describes the methods of this class as those of "the handle".
 _UNNAMED_CLASSES = ("Run",)
@@ -55,7 +56,7 @@ def save_names(folder):
     words = words_shown()
     lines = []
     for name in sorted(public_names()):
-        _namespace, _package, *own_words = _WORD.findall(name)
+        own_words = _WORD.findall(_PACKAGE.sub("", name))
         if words.issuperset(own_words):
             lines.append(f"{name}\n")
     (folder / "names.txt").write_text("".join(lines), encoding="utf-8")

@@ -5,7 +5,18 @@ import inspect
 from importlib import import_module
 from typing import get_args, get_origin
 
-PACKAGES = ("producers", "projections", "readers", "replay", "runtime", "schemas", "sinks")
+PACKAGES = (
+    "integrations.langgraph",
+    "integrations.openai_agents",
+    "integrations.pydantic_ai",
+    "producers",
+    "projections",
+    "readers",
+    "replay",
+    "runtime",
+    "schemas",
+    "sinks",
+)
 """Users import from these subpackages of `turnlog`."""
 
 

@@ -4,7 +4,6 @@ import io
 import json
 import tarfile
 from contextlib import suppress
-from importlib.resources import files
 
 import avro.compatibility
 import avro.io
@@ -14,10 +13,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.avro_schemas import canonical, current_schema, schema_names
 from support.manual import ROOT
 from support.samples import event, events
 from turnlog.schemas import InvalidEventError, Row
-from turnlog.schemas.avro.block_codec import decode_block, encode_block
+from turnlog.schemas.avro.block_codec import BLOCKS, decode_block, encode_block
 from turnlog.schemas.avro.codec import (
     DEAD_LETTERS,
     ENTITIES,
@@ -37,33 +37,24 @@ from turnlog.schemas.times import to_datetime
 
 MARKER = b"\xc3\x01"
 STORED = ROOT / "tests/stored"
-CODECS = [EVENTS, ROWS, DEAD_LETTERS, ENTITIES]
+CODECS = [EVENTS, ROWS, DEAD_LETTERS, ENTITIES, BLOCKS]
 
 # Records with these fingerprints may be in users' topics, so no line here ever changes. A change of shape is a new
-# version: a new file in schemas/avro, a new line here, and its canonical form in tests/stored/schemas.
-RELEASED_FINGERPRINTS = {
+# version: a new file in schemas/avro, and a new line here.
+FINGERPRINTS = {
     "entity.v1": "7a24890d8912d641",
     "dead_letter.v1": "11b4cd70937b8dc6",
     "event.v1": "06dfab9b8a00ec5a",
     "row.v1": "2dc1bd9f181f6715",
+    "block.v1": "4ec8e87fd637d474",
 }
-# These move up with the next release, once it has a stored sample.
-NEXT_FINGERPRINTS = {"block.v1": "4ec8e87fd637d474"}
-
-
-def current_schema(name):
-    """Parse one of the package's own schema files with the `avro` package."""
-    return avro.schema.parse(json.dumps(load_schema(name)))
+# `make_sample.py` keeps a copy of each schema when it is released.
+RELEASED = sorted(file.stem for file in (STORED / "schemas").iterdir())
 
 
 def released_schema(name):
     """Parse a schema as it was released, from a copy that no edit to the package can affect."""
     return avro.schema.parse((STORED / "schemas" / f"{name}.json").read_text())
-
-
-def canonical(schema):
-    # Avro's canonical form writes {"type": "long"} as "long". The avro package forgets to, after a logical type.
-    return avro.schema.parse(schema.canonical_form.replace('{"type":"long"}', '"long"'))
 
 
 def header_of(schema):
@@ -135,20 +126,20 @@ def test_the_avro_package_reads_entities(texts, numbers):
 
 
 def test_no_schema_changes_in_place():
-    fingerprints = {}
-    for file in files("turnlog.schemas.avro").iterdir():
-        if file.name.endswith(".avsc"):
-            name = file.name.removesuffix(".avsc")
-            fingerprints[name] = canonical(current_schema(name)).fingerprint().hex()
-    assert fingerprints == RELEASED_FINGERPRINTS | NEXT_FINGERPRINTS
+    fingerprints = {name: canonical(current_schema(name)).fingerprint().hex() for name in schema_names()}
+    assert fingerprints == FINGERPRINTS
 
 
-@pytest.mark.parametrize("name", RELEASED_FINGERPRINTS)
+def test_the_schemas_of_the_first_release_are_kept():
+    assert {"entity.v1", "dead_letter.v1", "event.v1", "row.v1"}.issubset(RELEASED)
+
+
+@pytest.mark.parametrize("name", RELEASED)
 def test_the_copy_of_a_released_schema_is_the_one_that_was_released(name):
-    assert released_schema(name).fingerprint().hex() == RELEASED_FINGERPRINTS[name]
+    assert released_schema(name).fingerprint().hex() == FINGERPRINTS[name]
 
 
-@pytest.mark.parametrize("name", RELEASED_FINGERPRINTS)
+@pytest.mark.parametrize("name", RELEASED)
 def test_the_schema_in_use_and_each_released_one_read_each_other(name):
     in_use = current_schema(codec_that_reads(name).name)
     released = released_schema(name)
@@ -156,7 +147,7 @@ def test_the_schema_in_use_and_each_released_one_read_each_other(name):
     assert incompatibilities(reader_schema=released, writer_schema=in_use) == []
 
 
-@pytest.mark.parametrize("name", RELEASED_FINGERPRINTS)
+@pytest.mark.parametrize("name", RELEASED)
 def test_the_schema_and_the_codec_in_use_read_the_records_of_each_release(name):
     codec = codec_that_reads(name)
     in_use = canonical(current_schema(codec.name))
