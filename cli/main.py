@@ -22,7 +22,10 @@ _SERVER_EXTRA = {
     "rocksdict",
     "fastapi",
     "uvicorn",
+    "uvloop",
     "google",
+    "grpclib",
+    "httptools",
     "opentelemetry",
     "starlette",
 }
