@@ -181,6 +181,12 @@ def test_spans_of_two_traces_on_two_sides_of_a_periods_bound_count_once(stored, 
     assert_each_period_is_exact(stored, [0.5], calls=1)
 
 
+def test_a_span_and_its_child_on_two_sides_of_a_periods_bound_count_once(stored):
+    for span in (call(1, None, 100, during=(0, 9)), call(2, 1, 100, during=(6, 7))):
+        stored.store(span_events(stored, span))
+    assert_each_period_is_exact(stored, [5], calls=1)
+
+
 def test_a_mistaken_failure_and_the_calls_end_on_two_sides_of_a_periods_bound_count_once(stored):
     for call_id in ("lived", "died"):
         failure = {"callId": call_id, "model": GPT, "mayBeBilled": True, "error": {"causeCode": "ProcessEnded"}}
