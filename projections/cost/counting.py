@@ -16,10 +16,6 @@ from turnlog.schemas.meanings.run_events import MODEL_RESPONDED
 from turnlog.schemas.meanings.spans import is_made_from_a_span
 from turnlog.schemas.meanings.spend import KEPT_SPAN
 from turnlog.schemas.payloads.json_text import to_json
-from turnlog.schemas.times import EARLIEST_US, LATEST_US
-
-ALL_TIME_US = range(EARLIEST_US, LATEST_US + 1)
-"""The period in which every row lies."""
 
 PROCESS_ENDED = "ProcessEnded"
 """The cause of a call's failure that another process has written, since it found the call open."""
@@ -54,13 +50,6 @@ class _Trace:
             if counter := self.links[call.span_id].crew_counter:
                 yield CrewTotal(counter, call.call, call)
 
-    def may_be_cut(self, period_us: range) -> bool:
-        """Tell whether spans that began in a period may have parents that began before it, or children after it."""
-        if any(link.end_us >= period_us.stop for link in self.links.values()):
-            return True
-        parents = {link.parent_span_id for link in self.links.values() if link.parent_span_id}
-        return period_us.start > EARLIEST_US and not parents <= self.links.keys()
-
 
 @dataclass(frozen=True)
 class CallCounter:
@@ -72,29 +61,27 @@ class CallCounter:
     """Gives all the spans of a chat."""
     session_chats: Callable[[str], Iterable[str]]
 
-    def calls(self, spans: Iterable[Row], recorded: Iterable[Row], period_us: range = ALL_TIME_US) -> Iterator[Row]:
+    def calls(self, spans: Iterable[Row], recorded: Iterable[Row]) -> Iterator[Row]:
         """Yield a row that `model_call` reads for each call, given spans, chat by chat, and rows of `RECORDED_TYPES`.
 
-        If the rows are only those of a period, pass it. The row of a span's call is made here, at the span's start.
+        The row of a span's call is made here, at the span's start.
         Kept rows stand among the others, in the places of those that were removed. A kept call is yielded as it is.
         """
-        unrecorded = Unrecorded(without_twins(self.calls_of_spans(spans, period_us)))
+        unrecorded = Unrecorded(without_twins(self.calls_of_spans(spans)))
         for row in own_records(recorded):
             # A run has recorded the provider's own response, so its record goes before a span's.
             unrecorded.remove_twin_of(row)
             yield row
         yield from map(self.row_of, unrecorded.calls())
 
-    def calls_of_spans(self, spans: Iterable[Row], period_us: range = ALL_TIME_US) -> list[SpanCall]:
+    def calls_of_spans(self, spans: Iterable[Row]) -> list[SpanCall]:
         """Return each chat's calls once, given spans chat by chat. A call may still have a twin in another chat."""
         from_spans: list[SpanCall] = []
         crews: dict[str | None, list[CrewTotal]] = {}
         for chat_id, of_chat in groupby(spans, attrgetter("chat_id")):
             trace = self._trace(chat_id, of_chat)
-            if chat_id and trace.may_be_cut(period_us):
-                trace = self._trace(chat_id, self.spans_of(chat_id))
             calls = trace.calls()
-            from_spans += [call for call in calls if call.start_us in period_us]
+            from_spans += calls
             for total in trace.crew_totals(calls):
                 crews.setdefault(trace.session_id, []).append(total)
 

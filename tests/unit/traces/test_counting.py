@@ -19,9 +19,9 @@ def test_twins_count_once_and_other_calls_stay_apart(name):
         assert (total.priced_calls, total.unpriced_calls, total.tokens.input, total.tokens.cached) == expected
 
 
-def counted(log, rows, *period):
+def counted(log, rows):
     counter = CallCounter("default", log.resolve, lambda chat: log.iterate(chat, types="otel.span"), log.session_chats)
-    return [(row.chat_id, row.id) for row in counter.calls(rows, [], *period)]
+    return [(row.chat_id, row.id) for row in counter.calls(rows, [])]
 
 
 def test_a_call_belongs_to_the_agents_trace_and_not_to_the_sdks_own():
@@ -48,16 +48,6 @@ def test_a_call_that_broke_off_is_unpriced_and_one_that_was_refused_is_not_count
     log.write("harness.model.failed", {"model": {"modelId": "gpt-4o"}, "mayBeBilled": True}, chat_id="run")
     log.write("harness.model.failed", {"model": {"modelId": "gpt-4o"}}, chat_id="run")
     assert log.report("run").total.unpriced_calls == 1
-
-
-def test_a_trace_across_the_end_of_a_period_counts_in_one_period_only():
-    log = logged(request(call(1, None, 100, during=(0, 9)), call(2, 1, 100, during=(6, 7))))
-    middle_us = (EPOCH_S + 5) * 10**6
-    found = []
-    for period in (range(1, middle_us), range(middle_us, 2 * middle_us)):
-        rows = [row for row in log.iterate(TRACE, types="otel.span") if row.created_at_us in period]
-        found.append(counted(log, rows, period))
-    assert found == [[], [(TRACE, f"{2:016x}")]]
 
 
 def test_a_crews_running_total_counts_each_call_once():
