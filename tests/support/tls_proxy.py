@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from support.poolers import free_port
@@ -17,10 +18,16 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def _fetched_caddy():
+    """The first fetch needs an event loop of its own, and Playwright keeps one running in the tests' thread."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(from_conda_forge, "caddy", "2").result() / "bin/caddy"
+
+
 @contextmanager
 def tls_proxy(upstream, folder, prefix):
     """Serve the `upstream` host and port under a path's prefix, compressed, and give the address with that prefix."""
-    caddy = shutil.which("caddy") or from_conda_forge("caddy", "2") / "bin/caddy"
+    caddy = shutil.which("caddy") or _fetched_caddy()
     port = free_port()
     certificate = folder / "certificate.pem"
     key = folder / "key.pem"
