@@ -55,9 +55,9 @@ def read_events(file: BinaryIO, options: ImportOptions) -> Iterator[tuple[int, E
     if first_bytes(file)[:2] in _GZIP_STARTS:
         file = cast(BinaryIO, gzip.GzipFile(fileobj=file, mode="rb"))
     last_line = 0
-    with closing(Occurrences()) as occurrences:
+    with closing(Occurrences()) as occurrences, closing(MessageLines(options, occurrences)) as message_lines:
         try:
-            for line, item in _FileReader(options, occurrences).read(file):
+            for line, item in _FileReader(options, occurrences, message_lines).read(file):
                 last_line = line
                 yield (line, item) if isinstance(item, Event) else BadRecord(line, str(item))
         except EOFError:
@@ -69,11 +69,11 @@ def read_events(file: BinaryIO, options: ImportOptions) -> Iterator[tuple[int, E
 class _FileReader:
     """Holds the importers that remember something from one record of a file to the next."""
 
-    def __init__(self, options: ImportOptions, occurrences: Occurrences) -> None:
+    def __init__(self, options: ImportOptions, occurrences: Occurrences, message_lines: MessageLines) -> None:
         self._options = options
         self._occurrences = occurrences
         self._agui = AguiStream(options, occurrences)
-        self._message_lines = MessageLines(options, occurrences)
+        self._message_lines = message_lines
         self._other_times = OtherTimes(options)
         self._has_refused_logs = False
 

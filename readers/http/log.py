@@ -28,7 +28,9 @@ _BAD_ARTIFACT = 409
 
 
 class HttpLog(ChatReader):
-    """Reads the chats of a key's tenant through the server, and gives what `EventLog` gives.
+    """Reads the chats of a key's tenant through the server. Its methods give what those of `EventLog` give.
+
+    It has the reads of one chat or session, and not the lists, the search or the other questions across chats.
 
     `url` and `key` default to the settings TURNLOG_URL and TURNLOG_API_KEY. The log connects when it is first used; end
     it with `close` or a `with` block. Threads may share one, and it works on both sides of a fork. Folds and reports

@@ -1,6 +1,9 @@
 """Gathering transcripts whose messages are each a record, as the lines of a file or the items of its array."""
 
+import pickle
+from array import array
 from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
 
 from turnlog.conversations.fields import Json, find, objects_at, text_at
 from turnlog.conversations.messages import read_messages
@@ -19,12 +22,14 @@ from turnlog.producers.importers.transcripts.events import (
 )
 from turnlog.schemas import Event, InvalidEventError
 from turnlog.schemas.ids import derive_id
+from turnlog.schemas.limits import MAX_NESTING, MIB
 from turnlog.schemas.payloads.json_text import capture
 
 # A message's `id` is its own, and a conversation may have many runs.
 _CHAT_FIELDS = tuple(field for field in NAME_FIELDS if field not in ("id", "runId", "run_id"))
 _SIGNS_OF_LANGCHAIN = ("lc", "additional_kwargs", "data.additional_kwargs")
 _ROLES = ("system", "user", "assistant", "tool")
+_MAX_IN_MEMORY_BYTES = 8 * MIB
 
 
 def starts_message_lines(record: Json) -> bool:
@@ -37,14 +42,19 @@ def starts_message_lines(record: Json) -> bool:
 
 
 class MessageLines:
-    """Gathers the messages of a file whose first object is one. It holds them until their array or the file ends."""
+    """Gathers the messages of a file whose first object is one.
+
+    The chats' messages may be mixed, so they wait in a temporary file until their array or the file ends. Then one chat
+    at a time is read into memory.
+    """
 
     def __init__(self, options: ImportOptions, occurrences: Occurrences) -> None:
         self._options = options
         self._occurrences = occurrences
         self._is_file_of_messages: bool | None = None
         self._arrays_before = 0
-        self._by_chat: dict[str | None, list[Record]] = {}
+        self._held = SpooledTemporaryFile(_MAX_IN_MEMORY_BYTES)  # noqa: SIM115 - `close` closes it
+        self._positions_by_chat: dict[str | None, array[int]] = {}
 
     def recognises(self, value: object) -> bool:
         """Tell whether a record is a message of such a file. Ask about each record in turn."""
@@ -63,11 +73,18 @@ class MessageLines:
             yield from self.finish()
         field = name_field_of(record.value, _CHAT_FIELDS)
         chat = as_text(record.value[field]) if field else None
-        self._by_chat.setdefault(chat, []).append(record)
+        try:
+            pickled = pickle.dumps(record)
+        except RecursionError:
+            yield record.line, InvalidEventError(f"the record nests more than {MAX_NESTING} levels deep", "too_deep")
+            return
+        self._positions_by_chat.setdefault(chat, array("Q")).append(self._held.tell())
+        self._held.write(pickled)
 
     def finish(self) -> Iterator[tuple[int, Event | InvalidEventError]]:
         """Yield the events of the messages that are held, each after its line."""
-        for chat, records in self._by_chat.items():
+        for chat, positions in self._positions_by_chat.items():
+            records = [self._record_at(position) for position in positions]
             items = {number: record.value for number, record in enumerate(records, start=1)}
             try:
                 name = unique_name(chat or self._name_by_content(list(items.values())), self._occurrences)
@@ -77,7 +94,17 @@ class MessageLines:
             for number, drafts in TranscriptDrafts(name).of_items(items):
                 for item in events_of_message(drafts, name, number, self._options):
                     yield records[number - 1].line, item
-        self._by_chat = {}
+        self._positions_by_chat = {}
+        self._held.seek(0)
+
+    def close(self) -> None:
+        """Delete the temporary file."""
+        self._held.close()
+
+    def _record_at(self, position: int) -> Record:
+        self._held.seek(position)
+        record: Record = pickle.load(self._held)
+        return record
 
     def _name_by_content(self, messages: list[Json]) -> str:
         # Where the options name the chat, only the first message counts, so that the file may grow.

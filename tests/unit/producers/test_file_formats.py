@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import tracemalloc
 import zipfile
 from zoneinfo import ZoneInfo
 
@@ -140,6 +141,27 @@ def test_each_array_and_each_named_conversation_is_a_chat():
 def test_lines_of_messages_may_grow():
     short, whole = (payloads(events_in(lines(*[HI] * count), chat_id="c")) for count in (1, 2))
     assert whole[:1] == short
+
+
+def test_lines_of_many_chats_wait_on_disk():
+    said = [f"{number:04}" * 10_000 for number in range(1000)]
+    file = io.BytesIO(lines(*(HI | {"content": text, "threadId": f"t{n % 100}"} for n, text in enumerate(said))))
+    tracemalloc.start()
+    try:
+        order = [line for line, event in read_events(file, ImportOptions()) if said[line - 1] in event.payload_json]
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert order == [line for first in range(1, 101) for line in range(first, 1001, 100)]
+    assert peak_bytes < 20_000_000
+
+
+@pytest.mark.parametrize("levels", [150, 600, 900])
+def test_a_line_that_nests_too_deeply_costs_only_its_message(levels):
+    deep = f'{{"role": "user", "content": "Hi", "more": {"[" * levels}{"]" * levels}}}\n'.encode()
+    events, bad = read(lines(HI) + deep + lines(HI | {"temperature": 0.5}))
+    assert [each.line for each in bad] == [2]
+    assert payloads(events)[1]["source"] == [HI | {"temperature": 0.5}]
 
 
 def test_a_file_of_events_has_no_bare_messages():
