@@ -77,7 +77,7 @@ install: .venv/installed
 # A strict editable install links file by file, so a folder that gains or loses one is installed again.
 .venv/installed: $(BIN)/uv pyproject.toml constraints.txt $(shell find $(FOLDERS) -type d ! -name __pycache__)
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --group dev \
-		--reinstall-package turnlog --config-settings-package turnlog:editable_mode=strict --editable '.[server,s3]'
+		--reinstall-package turnlog --config-settings-package turnlog:editable_mode=strict --editable '.[server,s3,lake]'
 	touch $@
 
 $(BIN)/uv:
@@ -86,4 +86,4 @@ $(BIN)/uv:
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra server --extra s3 --group dev pyproject.toml --output-file constraints.txt
+		--extra server --extra s3 --extra lake --group dev pyproject.toml --output-file constraints.txt

@@ -24,12 +24,16 @@ _INDEXER_NICENESS = 10
 
 
 def worker_of(role: str) -> Worker:
-    """Return the main function of the stamper, the sink, the checkpointer, the indexer or the projector."""
+    """Return the main function of any role but the server."""
     if role == "projector":
         # Faust is slow to import, so only this role does.
         from turnlog.processors.projector.worker import run_projector
 
         return run_projector
+    if role == "lake":
+        from turnlog.sinks.lake.worker import run_lake  # which needs an extra
+
+        return run_lake
     workers = {"stamper": _run_stamper, "sink": _run_sink, "checkpointer": _run_checkpointer, "indexer": _run_indexer}
     return workers[role]
 

@@ -21,6 +21,7 @@ _NUMBERS = {
     "replication_factor": range(1, 100),
     "spool_max_bytes": range(2**63),
     "rate_limit": range(1, 2**63),
+    "lake_erasure_seconds": range(10, 2**30),
     "http_port": range(2**16),
     "metrics_port": range(2**16),
 }
@@ -70,6 +71,10 @@ class Settings:
     """A stable name that lets a restarted worker take its partitions back at once. It must be unique within a role."""
     artifact_url: str | None = None
     """The folder or `s3://` URL that holds large values and checkpoints. `artifact_address` tells the default."""
+    lake_url: str | None = None
+    """The folder or `s3://` URL of the lake's table. None means `lake` in `home`."""
+    lake_erasure_seconds: int = 300
+    """The time within which an erased or expired chat leaves the lake's files, old versions included."""
     price_file: str | None = None
     """The file with the user's own prices for models."""
     spool_dir: str | None = None
@@ -214,6 +219,15 @@ class Settings:
         if self.local_kafka():
             return str(self.home / "artifacts")
         return None
+
+    def lake_address(self) -> str:
+        """Return the lake's `s3://` URL, or the absolute path of its folder. Raises SettingsError for another URL."""
+        url = (self.lake_url or str(self.home / "lake")).removeprefix("file://")
+        if url.startswith("s3://"):
+            return url.rstrip("/")
+        if "://" in url:
+            raise SettingsError(f"TURNLOG_LAKE_URL must be a folder or an s3:// URL, not a {url.split(':')[0]}:// one")
+        return str(Path(url).expanduser().absolute())
 
     def _from_local_stack(self, name: str) -> str:
         try:

@@ -1,5 +1,6 @@
-"""Sinks take the stamped topic to storage: the Postgres sink, the checkpointer, and your own through `run_sink`."""
+"""Sinks take the stamped topic to storage: Postgres, the checkpoints, the lake, and your own through `run_sink`."""
 
-from turnlog.sinks.custom import Sink, run_sink
+from turnlog.runtime.worker.step import StaleStateError
+from turnlog.sinks.custom import ExactlyOnceSink, Move, Sink, run_sink
 
-__all__ = ["Sink", "run_sink"]
+__all__ = ["ExactlyOnceSink", "Move", "Sink", "StaleStateError", "run_sink"]

@@ -4,6 +4,7 @@ import getpass
 from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import closing
+from datetime import UTC
 
 from turnlog.cli.output import count, note, print_json, printable, to_the_second
 from turnlog.operations.removal import retention
@@ -91,10 +92,15 @@ def _print_copies(copies: list[Copy]) -> None:
 
 def _print_gone(arguments: Namespace, eraser: Eraser, figures: Mapping[str, object], amount: str) -> None:
     forgets_by = eraser.kafka_forgets_by()
+    lake = eraser.lake_promise()
     if arguments.json:
-        print_json({**figures, "kafkaForgetsBy": forgets_by})
+        print_json({**figures, "kafkaForgetsBy": forgets_by, **(lake.as_json() if lake else {})})
         return
     print(f"erased {amount} from Postgres and the artifact store")
+    if lake and lake.forgets_by:
+        print(f"the lake will have deleted its last copy by {lake.forgets_by.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC")
+    elif lake:
+        print("the lake is stopped or behind, and keeps its copy until `turnlog run lake` has caught up")
     if forgets_by:
         print(f"Kafka's retention will have removed the last copy by {forgets_by:%Y-%m-%d %H:%M} UTC")
     else:

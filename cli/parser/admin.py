@@ -5,7 +5,7 @@ from pathlib import Path
 from turnlog.cli.parser.commands import Commands, add_command, add_group
 from turnlog.cli.parser.values import a_count, a_name, an_age
 
-_WORKERS = ("stamper", "sink", "projector", "checkpointer", "indexer", "server")
+_WORKERS = ("stamper", "sink", "projector", "checkpointer", "indexer", "lake", "server")
 
 
 def add_admin_commands(commands: Commands) -> None:

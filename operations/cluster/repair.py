@@ -11,6 +11,7 @@ from turnlog.runtime.kafka import Admin, Partition
 from turnlog.runtime.migrate import migrate_projections, retire_dead_letters_topic
 from turnlog.runtime.postgres.connections import Connection, connect
 from turnlog.runtime.postgres.tables import generations
+from turnlog.runtime.postgres.tables.lake import mark_outdated
 from turnlog.runtime.postgres.tables.locks import change_tables
 from turnlog.runtime.postgres.tables.offsets import sink_offsets, stored_progress
 from turnlog.runtime.topic_setup import adopt_topics, state_topics
@@ -81,6 +82,8 @@ def repair(settings: Settings) -> Iterator[str]:
             _rewind_stamper(admin, settings, inputs, end, cut_short)
             yield f"partitions {numbers} will be stamped again from the oldest event that Kafka has"
             yield from _mend_custom_sinks(admin, settings, end)
+            if lake_url := mark_outdated(connection):
+                yield f"the lake will not go on; delete {lake_url}, and it is filled again from Postgres"
     rebuild_projections(admin, settings)
     yield "the projections will be rebuilt from Postgres"
 

@@ -37,6 +37,7 @@ NEEDS = {
         has_public_keys=True,
     ),
     "indexer": Needs("turnlog_indexer", store="read"),
+    "lake": Needs("turnlog_lake", {"stamped": "READ"}, {"sinks.turnlog-lake": "READ"}),
     "server": Needs(
         "turnlog_api",
         {"events": "WRITE", "": "DESCRIBE_CONFIGS"},

@@ -17,6 +17,7 @@ from turnlog.runtime.postgres.connections import Database, Queryable
 from turnlog.runtime.postgres.log_table import PAGE_ROWS
 from turnlog.runtime.postgres.sight import LOG, require_tenant
 from turnlog.runtime.postgres.tables import held_rows
+from turnlog.runtime.postgres.tables.lake import LakePromise, lake_promise
 from turnlog.runtime.postgres.tables.stale_chats import is_queued
 from turnlog.schemas import Event, Row, TurnlogError
 from turnlog.schemas.indexes import SEARCH_REMOVALS, USAGE_REMOVALS
@@ -305,6 +306,10 @@ class Eraser:
     def kafka_forgets_by(self) -> datetime | None:
         """Return when Kafka will have dropped its last copy of what is erased now, or None if it never will."""
         return kafka_forgets_by(self._settings, self.database)
+
+    def lake_promise(self) -> LakePromise | None:
+        """Return when the lake will have deleted its last copy of what is erased now, or None if there is no lake."""
+        return lake_promise(self.database)
 
     def __enter__(self) -> Self:
         return self

@@ -22,7 +22,7 @@ from turnlog.runtime.migrate import migrate_projections
 from turnlog.runtime.postgres.connections import connect
 from turnlog.runtime.postgres.tables import generations
 from turnlog.runtime.postgres.tables.offsets import recorded_topics
-from turnlog.runtime.worker.starting import wait_for_postgres
+from turnlog.runtime.worker.starting import wait_out_outages
 from turnlog.schemas.ids import derive_id
 
 _CRASH_CHECK_EVERY_S = 0.5
@@ -36,7 +36,7 @@ def run_projector(settings: Settings) -> None:
     Once it has started it never returns: the process exits with status 0 on SIGINT or SIGTERM, and 1 on an error.
     """
     projections = load_projections(settings.projections)
-    cursors = wait_for_postgres("projector", partial(_register, settings, projections))
+    cursors = wait_out_outages("projector", partial(_register, settings, projections))
     faust_logging.quiet_logs([ConsumerOnlyApp, EntityStore, Transport])
     folder = _claim_folder(settings, cursors.topic_id)
     asyncio.run(_serve(settings, projections, cursors.partitions, folder))

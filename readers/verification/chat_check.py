@@ -1,12 +1,12 @@
 """Comparing one chat's stored rows with its stretches, and deciding what to make of the rows that are in none."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from turnlog.integrity.chain_walk import ChainWalk, Damage, Verification, inserted
 from turnlog.integrity.stretches import Hole, Stretch, holes_in
 from turnlog.readers.verification.anchors import Coverage, SinkOffsets
-from turnlog.readers.verification.stored_chats import StoredChats, StoredRow
+from turnlog.readers.verification.stored_chats import StoredRow
 from turnlog.runtime.checkpoints import partition_of
 from turnlog.schemas import Row
 from turnlog.schemas.payloads.json_text import queryable
@@ -14,6 +14,14 @@ from turnlog.schemas.times import now_us
 
 # A row counts as new although its own time is this much before the newest checkpoint, or after the present.
 _NEW_ROW_SLACK_US = 5_000_000
+
+
+class Reading(Protocol):
+    """What is known of one reading of rows. `StoredChats` explains the fields."""
+
+    sink_before: SinkOffsets
+    sink_after: SinkOffsets
+    unnumbered: dict[str, str]
 
 
 class Doubt(NamedTuple):
@@ -35,7 +43,7 @@ def check_chat(
     walk: ChainWalk,
     rows: Iterable[StoredRow],
     stretches: list[Stretch],
-    stored: StoredChats,
+    stored: Reading,
     coverage: Coverage | None,
     earlier: Doubt | None,
 ) -> Finding:

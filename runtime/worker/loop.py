@@ -4,6 +4,7 @@ import logging
 import signal
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -24,6 +25,9 @@ from turnlog.runtime.worker.health import HEALTH
 from turnlog.runtime.worker.step import PartitionStoppedError, StaleStateError, Step, bounded_parts, split_into_batches
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.limits import MIB
+
+Positions = dict[Partition, int]
+"""An offset for each partition."""
 
 _BATCH_RECORDS = 4000
 _POLL_S = 0.5
@@ -48,18 +52,20 @@ _OUTAGES = (
     StoreUnavailableError,
     RegistryUnavailableError,
 )
-_RECOVERABLE = (StaleStateError, *_OUTAGES)
+RECOVERABLE = (StaleStateError, *_OUTAGES)
+"""The errors after which a worker goes back to its last commit, and tries again."""
 
 
 class BatchLoop:
     """Runs one step as a member of its role's consumer group.
 
     Every rebalance and every recoverable error leads to the step's `recover`, so there is one way back to a known
-    state.
+    state. The loop commits its positions to the group, or else the offsets that `stored` returns for them.
     """
 
-    def __init__(self, settings: Settings, step: Step) -> None:
+    def __init__(self, settings: Settings, step: Step, stored: Callable[[Positions], Positions] = dict) -> None:
         self._step = step
+        self._stored = stored
         group = group_of(settings, step.role)
         self._consumer = kafka.consumer(settings, group, _membership(settings, step) | _patience(step))
         subscribe = partial(self._consumer.subscribe, on_assign=self._on_assign, on_revoke=self._on_revoke)
@@ -102,7 +108,7 @@ class BatchLoop:
                     self._beat(self._standing_problem())
                 except PartitionStoppedError as error:
                     self._stop_partition(error)
-                except _RECOVERABLE as error:
+                except RECOVERABLE as error:
                     self._abort(error)
                     stop.wait(_BACKOFF_S)
         finally:
@@ -187,10 +193,11 @@ class BatchLoop:
     def _commit(self) -> None:
         if self._must_recover or not self._positions:
             return
-        if self._positions != self._committed or time.monotonic() >= self._commit_again_at:
-            offsets = [partition.at(offset) for partition, offset in self._positions.items()]
+        stored = self._stored(self._positions)
+        if stored != self._committed or time.monotonic() >= self._commit_again_at:
+            offsets = [partition.at(offset) for partition, offset in stored.items()]
             self._consumer.commit(offsets=offsets, asynchronous=True)
-            self._committed = dict(self._positions)
+            self._committed = stored
             self._commit_again_at = time.monotonic() + _COMMIT_AGAIN_AFTER_S
 
     def _recover(self) -> None:

@@ -16,6 +16,7 @@ from turnlog.runtime import Settings
 from turnlog.runtime.http.messages import Expiry, Receipt
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.log_table import chat_has_data
+from turnlog.runtime.postgres.tables.lake import lake_promise
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.records.event import check_id, request_event
 from turnlog.schemas.records.removal import EXPIRED, RemovalRequest
@@ -157,6 +158,8 @@ async def _carry_out(caller: Caller, erasure: ChatErasure) -> Erasure | None:
 async def _answer_for(tenant: Tenant, erasure: Erasure, answer: dict[str, Any]) -> Response:
     if not erasure.is_complete:
         return json_response(answer, 207)
+    if lake := await tenant.read(lambda: lake_promise(tenant.database)):
+        answer |= lake.as_json()
     with suppress(KafkaException):
         answer["kafkaForgetsBy"] = await tenant.read(lambda: kafka_forgets_by(tenant.log.settings, tenant.database))
     return json_response(answer)

@@ -41,6 +41,7 @@ from turnlog.runtime.postgres.log_table.reading.pages import (
     chat_page_of_ids,
     chatless_page,
     page_across_chats,
+    page_across_tenants,
     rows_between,
     session_page,
 )
@@ -135,6 +136,7 @@ __all__ = [
     "old_chatless_rows",
     "open_chats",
     "page_across_chats",
+    "page_across_tenants",
     "page_to_verify",
     "place_of",
     "reduce_rows",

@@ -12,7 +12,7 @@ OWNER = "turnlog_owner"
 ANALYST = "turnlog_analyst"
 """The role whose members see the tenants that they have been granted."""
 
-_WORKERS = ("stamper", "sink", "projector", "checkpointer", "indexer", "api", "server")
+_WORKERS = ("stamper", "sink", "projector", "checkpointer", "indexer", "lake", "api", "server")
 
 GROUP_ROLES = (OWNER, ANALYST, *(f"turnlog_{worker}" for worker in _WORKERS))
 """Every role that a policy or a right of turnlog's names. None of them can log in."""

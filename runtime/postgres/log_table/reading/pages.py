@@ -87,6 +87,13 @@ def chatless_page(database: Queryable, tenant_id: str, filters: Filters, last: R
     return fetch_page(database, ROWS, *_candidates(tenant_id, filters, following, [start]))
 
 
+def page_across_tenants(database: Queryable, after: Sequence[str], size: PageSize) -> Page[Row]:
+    """Return the rows that follow a tenant, a chat and an event id, in that order. No chat is the chat ''."""
+    key = f"tenant_id, {CHAT_KEY}, id"
+    candidates = f"SELECT * FROM harness_event_log WHERE ({key}) > (%s, %s, %s) ORDER BY {key}"
+    return fetch_page(database, ROWS, candidates, after, size)
+
+
 def session_page(database: Queryable, tenant_id: str, session_id: str, after: tuple[str, str], limit: int) -> Page[Row]:
     """Return up to `limit` of a session's rows, ordered by event id and chat id. `after` is such a pair."""
     following = f"(id, {CHAT_KEY}) > (%s, %s) ORDER BY id, {CHAT_KEY}"
