@@ -1,11 +1,11 @@
 FROM python:3.13-slim AS build
 COPY . /source
 RUN python -m venv /opt/turnlog \
-    && /opt/turnlog/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[server,s3]'
+    && /opt/turnlog/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[server,s3,lake]'
 
 FROM python:3.13-slim
 RUN useradd --uid 10001 --create-home turnlog \
-    && install --directory --owner turnlog --mode 700 /data /artifacts /signing /trusted
+    && install --directory --owner turnlog --mode 700 /data /artifacts /lake /signing /trusted
 COPY --from=build /opt/turnlog /opt/turnlog
 ENV PATH=/opt/turnlog/bin:$PATH \
     TURNLOG_HOME=/data \

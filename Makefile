@@ -41,10 +41,10 @@ types: install
 	$(BIN)/mypy $(FOLDERS:%=--package turnlog.%)
 
 bench: bench-sides chromium
-	for each in compare pipeline reads scale server inspector projector folds langgraph_saver reports costs questions search lists traces runs audit; do $(BIN)/python benchmarks/$$each.py || exit; done
+	for each in compare pipeline reads scale server inspector projector folds langgraph_saver reports costs questions search lists traces runs audit lake; do $(BIN)/python benchmarks/$$each.py || exit; done
 
 # What turnlog is compared with: its release 0.1.0, and the peers.
-bench-sides: install build/release/installed $(foreach each,streaming dbos phoenix kafka_streams,build/peers/$(each)/installed)
+bench-sides: install build/release/installed $(foreach each,streaming dbos phoenix kafka_streams spark,build/peers/$(each)/installed)
 
 build/release/installed:
 	mkdir -p $(@D)/turnlog
@@ -63,6 +63,15 @@ build/peers/kafka_streams/installed: $(wildcard benchmarks/peers/kafka_streams/*
 	mvn --quiet --batch-mode --file benchmarks/peers/kafka_streams/pom.xml \
 		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DoutputDirectory=$(abspath $(@D))
 	javac -classpath '$(@D)/*' -d $(@D)/classes benchmarks/peers/kafka_streams/*.java
+	touch $@
+
+# Spark's executors run turnlog, so its packages go into a folder that is added to turnlog's own environment.
+build/peers/spark/installed: benchmarks/peers/requirements/spark.txt benchmarks/peers/spark/pom.xml | $(BIN)/uv
+	rm -rf $(@D)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --target $(@D) --requirements $<
+	mvn --quiet --batch-mode --file benchmarks/peers/spark/pom.xml \
+		org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies -DincludeScope=runtime \
+		-DoutputDirectory=$(abspath $(@D))/delta
 	touch $@
 
 chaos: install pgbouncer

@@ -1,25 +1,21 @@
 """Verifying the lake's chains against the signed checkpoints, in as many processes as an engine has."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any
 
 from turnlog.integrity.chain_walk import ChainWalk, Verification
-from turnlog.integrity.checkpoint_file import stretches_in
 from turnlog.readers.verification.anchors import Coverage, SinkOffsets
 from turnlog.readers.verification.chat_check import check_chat
 from turnlog.readers.verification.stored_chats import StoredRow
 from turnlog.runtime import Settings
-from turnlog.runtime.checkpoints import CheckpointStore, Series, partition_of
+from turnlog.runtime.checkpoints import CheckpointStore, Series, partition_of, stretches_in
 from turnlog.runtime.lake.columns import as_batch, as_tuples
 from turnlog.runtime.lake.table import FILLED, Lake
 from turnlog.schemas import TurnlogError
-from turnlog.schemas.limits import MAX_ID_BYTES
 from turnlog.schemas.records.event import Chat
 
-_LAST_ID = chr(sys.maxunicode) * MAX_ID_BYTES
 _RESULTS_PER_BATCH = 10_000
 _RESULT_TYPES = {
     "tenant_id": "string",
@@ -70,7 +66,7 @@ class LakeAudit:
     def signed_chats(self) -> Iterator[Chat]:
         """Yield the tenant and the id of each chat that a checkpoint has, so that one without rows is checked too."""
         for series in self._read_series():
-            stretches = stretches_in(series.checkpoints, ("", ""), (_LAST_ID, _LAST_ID))
+            stretches = stretches_in(series.checkpoints, ("", ""), None)
             yield from (chat for chat, _ in groupby((each.tenant_id, each.chat_id) for each in stretches))
 
     def check(self, batches: Iterable[Any]) -> Iterator[Any]:

@@ -53,6 +53,12 @@ groups:
         labels: { severity: warning }
         annotations:
           runbook: New rows are not being anchored. Check that the checkpointer can write to the artifact store.
+      - alert: TurnlogLakeBehind
+        expr: min(turnlog_lake_lag_seconds) > 120
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          runbook: The lake lacks rows, and may keep erased ones. Unless it is new and being filled, read its /readyz.
       - alert: TurnlogServerErrors
         expr: sum(rate(turnlog_http_responses_total{status=~"5.."}[5m])) > 0.1
         for: 5m

@@ -7,6 +7,7 @@ x-environment: &environment
   PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD}
   TURNLOG_PARTITIONS: 8
   TURNLOG_ARTIFACT_URL: /artifacts
+  TURNLOG_LAKE_URL: /lake
   TURNLOG_SIGNING_KEY: /signing/key.pem
   TURNLOG_PUBLIC_KEYS: /trusted/keys.pem
 
@@ -85,6 +86,7 @@ services:
     command: [run, checkpointer]
     volumes: [artifacts:/artifacts, trusted:/trusted:ro, signing:/signing:ro]
   indexer: { <<: *worker, command: [run, indexer], volumes: ["artifacts:/artifacts:ro"] }
+  lake: { <<: *worker, command: [run, lake], volumes: [lake:/lake] }
   server: { <<: *worker, command: [run, server], ports: ["127.0.0.1:8080:8080"] }
 
   prometheus:
@@ -106,4 +108,4 @@ services:
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
 
-volumes: { kafka, postgres, artifacts, projector, signing, trusted, prometheus, grafana }
+volumes: { kafka, postgres, artifacts, lake, projector, signing, trusted, prometheus, grafana }

@@ -41,6 +41,7 @@ _PROPERTIES = {
     "delta.checkpointInterval": "20",
     "delta.logRetentionDuration": "interval 1 days",
 }
+_FACTS = ("path", "partition.month", "size_bytes", "min.tenant_id", "max.tenant_id", "min.chat_id", "max.chat_id")
 _COMMIT_TRIES = 50
 _MAX_PAUSE_S = 0.1
 
@@ -122,18 +123,9 @@ class Lake:
         """Return the version's files."""
         with as_outage():
             actions = pa.table(self._table.get_add_actions(flatten=True))
-        names = [
-            "path",
-            "partition.month",
-            "size_bytes",
-            "min.tenant_id",
-            "max.tenant_id",
-            "min.chat_id",
-            "max.chat_id",
-        ]
         return [
             DataFile(path, month, size_bytes, (bounds[0], bounds[1]), (bounds[2], bounds[3]))
-            for path, month, size_bytes, *bounds in zip(*(actions[name].to_pylist() for name in names), strict=True)
+            for path, month, size_bytes, *bounds in zip(*(actions[name].to_pylist() for name in _FACTS), strict=True)
         ]
 
     def unused_paths(self, *, with_uncommitted: bool) -> set[str]:

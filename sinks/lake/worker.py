@@ -38,9 +38,14 @@ def run_lake(settings: Settings) -> None:
     appender, keepers_lake = wait_out_outages(_ROLE, prepare, loop_name=_ROLE)
     log.info("the lake is at %s", keepers_lake.url)
     stop = threading.Event()
+
+    def end_the_sink(_: object) -> None:
+        if not stop.is_set():
+            os.kill(os.getpid(), signal.SIGINT)
+
     with ThreadPoolExecutor(1, "turnlog-keeper") as threads:
         keeping = threads.submit(Keeper(settings, keepers_lake, timing, _ROLE, stop).run)
-        keeping.add_done_callback(lambda _: stop.is_set() or os.kill(os.getpid(), signal.SIGINT))
+        keeping.add_done_callback(end_the_sink)
         try:
             run_sink(_SINK_NAME, appender, settings=replace(settings, metrics_port=None))  # The probes are served.
         finally:

@@ -5,10 +5,11 @@ It imports nothing of turnlog: the hash follows docs/hash.md, and the records th
 
 import io
 import json
-from hashlib import sha256
+from hashlib import md5, sha256
 from pathlib import Path
 
 import fastavro
+import polars as pl
 import psycopg
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 from script import (
@@ -80,6 +81,29 @@ def problems(database_url, bootstrap_servers, prefix, acknowledged, garbage, era
     ):
         if wrong := sorted(key for key in found.keys() | wanted.keys() if found.get(key) != wanted.get(key)):
             yield f"projection {where}: {len(wrong)} entities differ, the first {wrong[0]}"
+
+
+def lake_problems(database_url, folder):
+    """The lake has the rows that Postgres has, and no file of any version has an erased chat's text."""
+    query = """
+        SELECT tenant_id, chat_id,
+            md5(string_agg(encode(row_hash, 'hex') || payload::text, '' ORDER BY sequence_number))
+        FROM harness_event_log WHERE tenant_id <> %s GROUP BY 1, 2
+    """
+    with psycopg.connect(database_url, autocommit=True, prepare_threshold=None) as database:
+        wanted = set(database.execute(query, [FORGED_TENANT]))
+    text = (pl.col("row_hash").bin.encode("hex") + pl.col("payload")).sort_by("sequence_number").str.join()
+    chats = pl.scan_delta(str(folder)).filter(pl.col("tenant_id") != FORGED_TENANT).group_by("tenant_id", "chat_id")
+    found = {(*chat, md5(rows.encode()).hexdigest()) for *chat, rows in chats.agg(text).collect().iter_rows()}
+    if found != wanted:
+        yield f"lake: {len(found ^ wanted)} chats differ from Postgres's, the first {min(found ^ wanted)[:2]}"
+    for file in folder.glob("month=*/*"):
+        try:
+            has_secret = pl.read_parquet(file, columns=["payload"])["payload"].str.contains(SECRET).any()
+        except pl.exceptions.PolarsError:  # It is half written.
+            has_secret = True
+        if has_secret:
+            yield f"lake: {file.name} may have erased rows"
 
 
 def _search_problems(database, lengths):

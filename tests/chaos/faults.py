@@ -28,6 +28,7 @@ COMMIT_STEPS = {
     "projector": ["entities sent", "entities stored", "cursors stored"],
     "checkpointer": ["read"],
     "indexer": ["entries taken", "indexed", "turns given"],
+    "lake": ["file written", "counters checked", "version committed"],
 }
 PAST_THE_SESSION_TIMEOUT_S = 9
 
@@ -87,6 +88,7 @@ def empty_topics(world, rng):
 
     def delete():
         processed = _stamper_offsets(world) | _sink_offsets(world)
+        world.wait(world.lake_is_current)
         futures = world.admin.delete_records([partition.at(offset) for partition, offset in processed.items()])
         return all(future.result() for future in futures.values())
 

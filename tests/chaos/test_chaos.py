@@ -56,6 +56,7 @@ def test_the_invariants_hold_through_a_fault_of_each_family(world):
             "land_late",
             "empty_topics",
             "kill_at sink copied",
+            "kill_at lake file written",
             "kill_at projector entities sent",
         ),
         *("garbage", "kill writer-2", "add_partitions", "cut kafka-1", "delay postgres", "freeze sink", "kill kafka-1"),
@@ -159,6 +160,7 @@ def test_a_loss_in_kafka_stops_the_workers_and_repair_is_the_way_on(world, disas
     world.stop(*ROLES)
     repaired = world.turnlog("repair", "--yes")
     assert "will be stamped again" in repaired.stdout, repaired.stderr
+    shutil.rmtree(world.lake, ignore_errors=True)  # as `repair` says
     for role in ROLES:
         world.add_worker(role, "b")
     # Stamping a partition again repeats its dead letters.

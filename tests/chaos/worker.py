@@ -111,6 +111,14 @@ def prepare_indexer():
         around(type(index), "update", before="entries taken", after="indexed")
 
 
+def prepare_lake():
+    from turnlog.runtime.lake.files import Files
+    from turnlog.runtime.lake.table import Lake
+
+    around(Files, "write", after="file written")
+    around(Lake, "_commit_as_next_version", before="counters checked", after="version committed")
+
+
 globals()[f"prepare_{role}"]()
 sys.argv = ["turnlog", "run", role]
 runpy.run_module("turnlog.cli", run_name="__main__")

@@ -12,7 +12,7 @@ from pathlib import Path
 import forgeries
 import psutil
 import psycopg
-from checker import problems
+from checker import lake_problems, problems
 from confluent_kafka import KafkaException, murmur2
 from proxy import Proxy
 from psycopg.conninfo import make_conninfo
@@ -34,17 +34,20 @@ from turnlog.readers import EventLog
 from turnlog.readers.verification.anchors import Anchors
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.checkpoints import new_signing_key
+from turnlog.runtime.lake.table import FILLED, Lake
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import connect
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.runtime.worker.lag import lag_by_stage
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.records.event import record_key
 from turnlog.schemas.records.removal import ERASED, RemovalRequest
 
 HERE = Path(__file__).parent
-ROLES = ("stamper", "sink", "projector", "checkpointer", "indexer")
+ROLES = ("stamper", "sink", "projector", "checkpointer", "indexer", "lake")
 WRITERS = range(3)
 PARTITIONS = 4
+LAKE_ERASURE_S = 20
 # For each login. It is fewer than the sinks' connections, so that they take turns.
 POOLED_SESSIONS = 6
 AWAY = (KafkaException, TurnlogError, psycopg.OperationalError)
@@ -113,6 +116,8 @@ class World:
             f"TURNLOG_{name.upper()}": str(getattr(self.settings, name))
             for name in ("home", "bootstrap_servers", "database_url", "topic_prefix", "partitions", "artifact_url")
         }
+        self.lake = self.folder / f"{self.settings.topic_prefix}-lake"
+        self.environment |= {"TURNLOG_LAKE_URL": str(self.lake), "TURNLOG_LAKE_ERASURE_SECONDS": str(LAKE_ERASURE_S)}
         migrated = self.turnlog("migrate")
         assert migrated.returncode == 0, migrated.stderr
         self._create_logins()
@@ -215,7 +220,28 @@ class World:
         settings = self.settings
         written = self.acknowledged(), self.garbage, self.erased
         found = list(problems(settings.database_url, settings.bootstrap_servers, settings.topic_prefix, *written))
-        return found or list(forgeries.problems(self)) or self._unanchored_chats()
+        return found or list(forgeries.problems(self)) or self._unanchored_chats() or self._lake_problems()
+
+    def _lake_problems(self):
+        self.wait(self.lake_is_current, timeout=600)
+        give_up_at = time.monotonic() + 3 * LAKE_ERASURE_S  # A keeper that has taken over counts its time anew.
+        found = []
+
+        def is_settled():
+            # A file can be deleted while it is read.
+            with suppress(OSError):
+                found[:] = lake_problems(self.settings.database_url, self.lake)
+                return not found or time.monotonic() > give_up_at
+
+        self.wait(is_settled, timeout=600)
+        return found
+
+    def lake_is_current(self):
+        lake = Lake(str(self.lake))
+        with connect(self.settings) as connection:
+            stored = sink_offsets(connection, self.settings.stamped_topic)
+        appended = lake.offsets(partition.number for partition in stored)
+        return lake.counter(FILLED) and all(appended[at.number] >= offset for at, offset in stored.items())
 
     def _unanchored_chats(self):
         """Once the checkpointers have caught up, every chat must verify up to its head."""

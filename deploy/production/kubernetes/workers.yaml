@@ -73,6 +73,20 @@ spec:
 ---
 apiVersion: apps/v1
 kind: Deployment
+metadata: { name: turnlog-lake }
+spec:
+  selector: { matchLabels: { app: turnlog, role: lake } }
+  template:
+    metadata: { labels: { app: turnlog, role: lake } }
+    spec:
+      containers:
+        - name: turnlog
+          image: turnlog
+          args: [run, lake]
+          envFrom: [{ configMapRef: { name: turnlog } }, { secretRef: { name: turnlog-lake } }]
+---
+apiVersion: apps/v1
+kind: Deployment
 metadata: { name: turnlog-server }
 spec:
   replicas: 2

@@ -8,6 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from support.api import Api, delta, new_key
 from support.erasure import places_with, run_with_sub_runs, write_turns
+from support.lakes import lake_files_with, lake_rows, postgres_rows, start_lake
 from support.samples import event
 from support.spans import trace_id
 from support.stacks import eventually
@@ -93,7 +94,8 @@ def test_a_marker_is_gone_from_every_table_store_and_topic_and_stays_gone_after_
     cluster.environment |= store
     settings = cluster.settings.override(artifact_url=store["TURNLOG_ARTIFACT_URL"])
     cluster.run("checkpoints", "new-key")
-    workers = [cluster.start(role) for role in ROLES]
+    workers = [cluster.start(role) for role in ROLES] + [start_lake(cluster)]
+    lake = cluster.home / "lake"
     with EventLogWriter("one", settings=settings) as writer, EventLog("one", settings=settings) as log:
         with EventLogWriter("two", settings=settings) as neighbour:
             write_everywhere(neighbour, "the-neighbour-")
@@ -113,6 +115,8 @@ def test_a_marker_is_gone_from_every_table_store_and_topic_and_stays_gone_after_
         )
         assert "turnlog_search_texts" in places_with(cluster, word)
         assert len(topics_with(cluster, marker)) >= 8
+        eventually(lambda: lake_rows(lake) == postgres_rows(cluster))
+        assert lake_files_with(lake, marker)
         tables = (
             "turnlog_sink_offsets",
             "harness_event_log",
@@ -159,9 +163,11 @@ def test_a_marker_is_gone_from_every_table_store_and_topic_and_stays_gone_after_
     with EventLog("two", settings=settings) as other:
         assert (other.verify("c").rows, len(other.hydrate("c").tool_calls[0]["result"])) == (5, 420_000)
     eventually(lambda: not places_with(cluster, marker, "projector"))
+    assert "the lake will have deleted its last copy by" in said
+    eventually(lambda: lake_rows(lake) == postgres_rows(cluster) and not lake_files_with(lake, marker))
     for worker in workers:
         worker.kill()
-    assert not any(marker in cluster.said(role) for role in ROLES)
+    assert not any(marker in cluster.said(role) for role in (*ROLES, "lake"))
     let_retention_pass(cluster)
     eventually(lambda: not topics_with(cluster, marker) or time.sleep(1), 90)
 

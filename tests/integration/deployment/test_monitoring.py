@@ -17,7 +17,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.api import delta
+from support.lakes import start_lake
 from support.manual import ROOT
+from support.poolers import free_port
 from support.stacks import eventually
 from turnlog.deploy.local.programs import from_conda_forge
 from turnlog.deploy.local.state import StackState
@@ -44,11 +46,14 @@ def sample(url, name, **labels):
     )
 
 
-def test_every_panel_has_data_in_a_real_prometheus(metrics_urls, api, writer, tmp_path):
+def test_every_panel_has_data_in_a_real_prometheus(metrics_urls, api, writer, cluster, tmp_path):
+    lake_port = free_port()
+    start_lake(cluster, TURNLOG_METRICS_PORT=str(lake_port))
     registry, state = CollectorRegistry(), StackState()
     registry.register(writer)
     host, _ = start_http_server(0, "127.0.0.1", registry)
     targets = [httpx.URL(url).netloc.decode() for url in metrics_urls.values()] + [f"127.0.0.1:{host.server_port}"]
+    targets.append(f"127.0.0.1:{lake_port}")
     config = {
         "global": {"scrape_interval": "1s"},
         "scrape_configs": [{"job_name": "turnlog", "static_configs": [{"targets": targets}]}],
@@ -147,6 +152,7 @@ CASES = {
     "TurnlogDeadLetters": ('turnlog_events_total{outcome="dead_lettered"}', "3x10 3+1x10", {}),
     "TurnlogChatSetAside": ("turnlog_chats_set_aside", "0x10 1x10", {}),
     "TurnlogCheckpointsLate": ("turnlog_checkpoint_age_seconds", "9x10 60+60x10", {}),
+    "TurnlogLakeBehind": ("turnlog_lake_lag_seconds", "30x10 90+60x10", {}),
     "TurnlogServerErrors": ('turnlog_http_responses_total{status="503"}', "0x10 0+60x10", {}),
     "TurnlogWriterSpooling": ("turnlog_writer_spool_bytes", "0x10 900x10", {}),
     "TurnlogWriterLostEvents": ('turnlog_writer_events_total{outcome="lost"}', "0x10 0+1x10", {"outcome": "lost"}),

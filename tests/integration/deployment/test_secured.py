@@ -15,6 +15,7 @@ from confluent_kafka.admin import (
 from psycopg.conninfo import make_conninfo
 
 from support.api import Api, delta, new_key
+from support.lakes import lake_rows
 from support.stacks import Cluster, eventually
 from turnlog.deploy.local.kafka_node import kafka_service
 from turnlog.deploy.local.state import StackState
@@ -40,6 +41,7 @@ ACLS = {
         "group read projector",
     ],
     "checkpointer": ["topic read stamped", "topic write events", "group read checkpointer", "group describe stamper"],
+    "lake": ["topic read stamped", "group read sinks.turnlog-lake"],
     "migrate": ["topic all ", "group all "],
 }
 STRANGER = "stranger"
@@ -143,12 +145,12 @@ def test_the_whole_pipeline_runs_with_the_least_rights(secured):
     cluster.environment |= kafka_variables(login(cluster, "migrate"))
     cluster.run("migrate")
     cluster.run("checkpoints", "new-key")
-    for role in ("stamper", "sink", "projector", "checkpointer", "indexer", "server"):
+    for role in ("stamper", "sink", "projector", "checkpointer", "indexer", "lake", "server"):
         user = f"{role}_{uuid.uuid4().hex[:8]}"
         cluster.sql(f"CREATE ROLE {user} LOGIN PASSWORD 'secret' IN ROLE turnlog_{'api' if role == 'server' else role}")
         url = make_conninfo(cluster.settings.database_url, user=user, password="secret")
         logins[role] = {"TURNLOG_DATABASE_URL": url, **kafka_variables(login(cluster, role))}
-        workers[role] = cluster.start(role, TURNLOG_HTTP_PORT="0", **logins[role])
+        workers[role] = cluster.start(role, TURNLOG_HTTP_PORT="0", TURNLOG_LAKE_ERASURE_SECONDS="10", **logins[role])
 
     with closing(
         EventLogWriter(settings=cluster.settings.override(kafka=login(cluster, "writer", "wrong"), spool_max_bytes=0))
@@ -169,7 +171,8 @@ def test_the_whole_pipeline_runs_with_the_least_rights(secured):
             assert api.post("/v1/events?chat=c&wait=stored", json=delta("conflict", id="1")).status_code == 422
             eventually(lambda: api.read("/v1/projections/messages")["entities"])
             eventually(lambda: api.read("/v1/search", text="hello")["hits"])
-            assert api.delete("/v1/chats/c").json().keys() >= {"rows", "kafkaForgetsBy"}
+            eventually(lambda: len(lake_rows(cluster.home / "lake")) == 3 and (cluster.home / "lake/_usage").exists())
+            assert api.delete("/v1/chats/c").json().keys() >= {"rows", "kafkaForgetsBy", "lakeForgetsBy"}
             assert api.read("/v1/chats/c/verification")["anchoredThrough"] == 2
         cluster.run("tenants", "retention", "1s", "--export-to", cluster.home / "archive")
         assert cluster.spawn("expire", environment=logins["checkpointer"]).wait() == 0
