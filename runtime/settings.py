@@ -28,6 +28,8 @@ _NUMBERS = {
 # Digits alone, or in groups of three as in 50,000 and 50_000.
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,19}|[0-9]{1,3}([,_][0-9]{3}){1,6}")
 _TOPIC_PREFIX = re.compile(r"[A-Za-z0-9._-]{1,120}")
+# Engines disagree on how other characters are escaped.
+_PLAIN_S3_URL = re.compile(r"s3://[A-Za-z0-9._-]+(/[A-Za-z0-9._=-]+)*/?")
 _SPOOL_NAME_CHARS = 16
 
 log = logging.getLogger(__name__)
@@ -223,10 +225,10 @@ class Settings:
     def lake_address(self) -> str:
         """Return the lake's `s3://` URL, or the absolute path of its folder. Raises SettingsError for another URL."""
         url = (self.lake_url or str(self.home / "lake")).removeprefix("file://")
-        if url.startswith("s3://"):
+        if _PLAIN_S3_URL.fullmatch(url):
             return url.rstrip("/")
         if "://" in url:
-            raise SettingsError(f"TURNLOG_LAKE_URL must be a folder or an s3:// URL, not a {url.split(':')[0]}:// one")
+            raise SettingsError("TURNLOG_LAKE_URL must be a folder or an s3:// URL of letters, digits and ._-=/")
         return str(Path(url).expanduser().absolute())
 
     def _from_local_stack(self, name: str) -> str:

@@ -75,9 +75,12 @@ class Files:
     """Reads, writes and deletes the files under the lake's address. Its methods raise StoreUnavailableError."""
 
     def __init__(self, url: str) -> None:
-        options = {"use_listings_cache": False} if url.startswith("s3://") else {"auto_mkdir": True}
+        self._root = url.removeprefix("s3://")
         try:
-            self._system, self._root = fsspec.url_to_fs(url, **options)
+            if url.startswith("s3://"):
+                self._system = fsspec.filesystem("s3", use_listings_cache=False)
+            else:
+                self._system = fsspec.filesystem("file", auto_mkdir=True)
         except ImportError:
             raise SettingsError("a lake on S3 needs the `s3` extra: pip install '.[lake,s3]'") from None
 

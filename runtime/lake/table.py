@@ -10,6 +10,7 @@ import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Self
 
@@ -42,6 +43,9 @@ _PROPERTIES = {
     "delta.logRetentionDuration": "interval 1 days",
 }
 _FACTS = ("path", "partition.month", "size_bytes", "min.tenant_id", "max.tenant_id", "min.chat_id", "max.chat_id")
+# Under this name, a commit's own information repeats the counters that it moves.
+_MOVED = "turnlogCounters"
+_MAX_FOLLOWED_COMMITS = 100
 _COMMIT_TRIES = 50
 _MAX_PAUSE_S = 0.1
 
@@ -72,6 +76,7 @@ class Lake:
         """The id of the stamped topic to which the offsets belong."""
         starts = json.loads(metadata.configuration["turnlog.startOffsets"])
         self._starts = {offset_counter(number): offset for number, offset in enumerate(starts)}
+        self._counters: dict[str, int] = {}
 
     @classmethod
     def open_or_create(cls, url: str, topic_id: str, start_offsets: Sequence[int]) -> Self:
@@ -103,17 +108,28 @@ class Lake:
 
     def refresh(self) -> None:
         """Move on to the newest version. Raises TurnlogError if the table has been deleted."""
+        known, self._counters = self._counters, {}
+        before = self.version
         with as_outage():
             self._table.update_incremental()
+            # The library reads the log again for each counter, which takes many requests on S3.
+            count = self.version - before
+            commits = list(self._table.history(count)) if 0 < count <= _MAX_FOLLOWED_COMMITS else []
+        if [commit["version"] for commit in reversed(commits)] == list(range(before + 1, self.version + 1)):
+            for commit in reversed(commits):
+                known |= commit.get(_MOVED, {})
+            self._counters = known
         # The library would not notice, and would add a commit to a log that has no beginning.
         if not self.files.exists(f"_delta_log/{self.version:020}.json"):
             raise TurnlogError(f"the table at {self.url} has been deleted; start the lake again, which fills a new one")
 
     def counter(self, name: str) -> int:
         """Return a counter's value."""
-        with as_outage():
-            value = self._table.transaction_version(name)
-        return self._starts.get(name, 0) if value is None else value
+        if name not in self._counters:
+            with as_outage():
+                value = self._table.transaction_version(name)
+            self._counters[name] = self._starts.get(name, 0) if value is None else value
+        return self._counters[name]
 
     def offsets(self, partitions: Iterable[int]) -> dict[int, int]:
         """Return the offset before which the table has each partition's rows."""
@@ -150,11 +166,11 @@ class Lake:
         actions: list[AddAction | RemoveAction] = [replace(each, data_change=changes_rows) for each in added]
         for file in removed:
             actions.append(RemoveAction(file.path, changes_rows, now_ms(), file.size_bytes, {"month": file.month}))
-        transactions = [Transaction(name, new) for name, (_, new) in counters.items()]
+        moved = {name: new for name, (_, new) in counters.items()}
         for _ in range(_COMMIT_TRIES):
             self.refresh()
             self._require(expected, removed)
-            if self._commit_as_next_version(actions, transactions):
+            if self._commit_as_next_version(actions, moved):
                 self.refresh()
                 return
             time.sleep(random.uniform(0, _MAX_PAUSE_S))
@@ -167,9 +183,10 @@ class Lake:
         if files and not set(files).issubset(self.data_files()):
             raise StaleStateError("another program has rewritten a file of the lake")
 
-    def _commit_as_next_version(self, actions: list[AddAction | RemoveAction], transactions: list[Transaction]) -> bool:
+    def _commit_as_next_version(self, actions: list[AddAction | RemoveAction], moved: dict[str, int]) -> bool:
         """Return False if another commit has come first. The library must not try again, for it checks no counter."""
-        properties = CommitProperties(max_commit_retries=0, app_transactions=transactions)
+        transactions = list(starmap(Transaction, moved.items()))
+        properties = CommitProperties({_MOVED: moved}, max_commit_retries=0, app_transactions=transactions)
         with as_outage():
             try:
                 self._table.create_write_transaction(actions, "append", SCHEMA, ["month"], commit_properties=properties)

@@ -68,7 +68,7 @@ def test_the_manuals_queries_give_the_figures_of_costs_and_tools(cluster, monkey
 
     def tools():
         lines = [(name, x) for name in ("acme", "globex") for x in cluster.json("tools", "--tenant", name, "--json")]
-        return sorted((name, x["tool"], x["calls"], x["p95Ms"]) for name, x in lines)
+        return sorted((name, x["name"], x["calls"], x["p95Ms"]) for name, x in lines)
 
     eventually(lambda: (cluster.home / "lake/_usage/_delta_log").exists())
     eventually(lambda: sum(calls for _, _, calls, _ in tools()) == 2 * 42)

@@ -150,7 +150,11 @@ def test_a_lake_that_has_missed_rows_stops_and_a_deleted_one_is_filled_again(pip
 
 @pytest.mark.parametrize(
     ("url", "message"),
-    [("gs://bucket", "a folder or an s3:// URL"), ("{home}", "must name an empty place")],
+    [
+        ("gs://bucket", "a folder or an s3:// URL"),
+        ("s3://b/a%20b", "of letters"),
+        ("{home}", "must name an empty place"),
+    ],
 )
 def test_an_unfit_address_is_refused(cluster, url, message):
     (cluster.home / "notes.txt").touch()
@@ -180,7 +184,7 @@ def test_a_lake_on_s3_gets_its_rows_and_loses_an_erased_chat(pipeline, monkeypat
         use_local_s3(monkeypatch, server.get_host_and_port()[1])
         bucket = s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
         bucket.mkdir("lakes")
-        url = "s3://lakes/a log"
+        url = "s3://lakes/log"
         ours = {name: value for name, value in pipeline.environment.items() if name.startswith("TURNLOG_")}
         pipeline.environment = os.environ | ours
         write(pipeline, 5, text="secret", chat_id="private")
@@ -193,7 +197,7 @@ def test_a_lake_on_s3_gets_its_rows_and_loses_an_erased_chat(pipeline, monkeypat
         def is_gone():
             shutil.rmtree(pipeline.home / "copy", ignore_errors=True)
             with suppress(FileNotFoundError):
-                bucket.get("lakes/a log", str(pipeline.home / "copy"), recursive=True)
+                bucket.get("lakes/log", str(pipeline.home / "copy"), recursive=True)
                 return not lake_files_with(pipeline.home / "copy", "secret")
 
         eventually(is_gone)

@@ -68,6 +68,16 @@ def test_a_zombie_cannot_commit_rows_again_and_other_partitions_are_not_in_its_w
     assert ids_in(lake) == ["a", "b"]
 
 
+def test_a_worker_follows_the_counters_without_reading_the_log_for_each(lake, monkeypatch):
+    assert lake.offsets([0, 1]) == {0: 0, 1: 0}
+    other = Lake(lake.url)
+    for offset in range(25):
+        other.commit({offset_counter(1): (offset, offset + 1)})
+    monkeypatch.setattr(DeltaTable, "transaction_version", None)
+    lake.refresh()
+    assert lake.offsets([0, 1]) == {0: 0, 1: 25}
+
+
 def test_a_file_that_the_sweep_has_deleted_is_never_committed(lake):
     frozen = Lake(lake.url)
     added = frozen.files.write(as_table([Row.of("note")], 0))
