@@ -110,8 +110,9 @@ def set_retention(arguments: Namespace) -> None:
     url = arguments.export_to
     if url and "://" not in url:
         url = str(Path(url).expanduser().absolute())  # a worker has another working folder
+    keep_export = not (url or arguments.no_export)
     with _database() as database:
-        tenants.set_retention(database, arguments.tenant or DEFAULT_TENANT, arguments.age, url)
+        tenants.set_retention(database, arguments.tenant or DEFAULT_TENANT, arguments.age, url, keep_export=keep_export)
 
 
 def grant(arguments: Namespace) -> None:

@@ -127,7 +127,9 @@ def _add_tenants(commands: Commands) -> None:
         tenants, "retention", "admin.tenants.set_retention", "expire a tenant's idle chats", tenant=True
     )
     retention.add_argument("age", type=an_age, help="such as 90d or 12h; or off")
-    retention.add_argument("--export-to", metavar="URL", help="a folder or bucket that gets each chat's bundle first")
+    exports = retention.add_mutually_exclusive_group()
+    exports.add_argument("--export-to", metavar="URL", help="a folder or bucket that gets each chat's bundle first")
+    exports.add_argument("--no-export", action="store_true", help="stop exporting, and forget where the exports are")
 
     grant = add_command(tenants, "grant", "admin.tenants.grant", "let a database role read a tenant", tenant=True)
     grant.add_argument("role")

@@ -55,9 +55,20 @@ def set_rate_limit(database: Database, tenant_id: str, rate_limit: int | None) -
     _set(database, tenant_id, rate_limit=rate_limit)
 
 
-def set_retention(database: Database, tenant_id: str, retention: timedelta | None, export_url: str | None) -> None:
-    """Set how long the tenant keeps idle chats, where None is for ever, and where they are exported first."""
-    _set(database, tenant_id, retention=retention, export_url=export_url)
+def set_retention(
+    database: Database,
+    tenant_id: str,
+    retention: timedelta | None,
+    export_url: str | None,
+    *,
+    keep_export: bool = False,
+) -> None:
+    """Set how long the tenant keeps idle chats, where None is for ever, and where they are exported first.
+
+    With `keep_export`, the place of the exports stays as it is.
+    """
+    export = {} if keep_export else {"export_url": export_url}
+    _set(database, tenant_id, retention=retention, **export)
 
 
 def _set(database: Database, tenant_id: str, **values: object) -> None:
