@@ -123,7 +123,7 @@ def manual(options: Options, spark: Client) -> None:
     with Section("the manual's jobs on Spark") as section:
         section.add("executors", spark.call("executors"))
         tokens = timed(section, "tokens by tenant and day", partial(spark.call, "query", tokens_query))
-        lines = map(json.loads, turnlog("costs", "--by", "tenant,day", "--json").splitlines())
+        lines = map(json.loads, turnlog("costs", "--all-tenants", "--by", "tenant", "day").splitlines())
         fields = ("tenant", "day", "calls", "inputTokens", "outputTokens")
         assert tokens == sorted([str(line[field]) for field in fields] for line in lines)
 

@@ -63,7 +63,7 @@ def test_the_manuals_queries_give_the_figures_of_costs_and_tools(cluster, monkey
         return connection.sql(query).fetchall()
 
     def costs():
-        lines = cluster.json("costs", "--by", "tenant,day", "--json")
+        lines = cluster.json("costs", "--all-tenants", "--by", "tenant", "day")
         return sorted((x["tenant"], x["day"], x["calls"], x["inputTokens"], x["outputTokens"]) for x in lines)
 
     def tools():

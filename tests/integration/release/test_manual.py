@@ -54,13 +54,13 @@ QUERY_RESULTS = {
 }
 
 
-def pages_with(language):
+def pages_with(language, but=None):
     """Run a test for each page of each manual that has an example in the language."""
     cases = [
         pytest.param(manual, page, id=f"{manual.name}:{page}")
         for manual in MANUALS
         for page in manual.pages()
-        if manual.examples(page, language)
+        if manual.examples(page, language) and page != but
     ]
     return pytest.mark.parametrize(("manual", "page"), cases)
 
@@ -97,7 +97,7 @@ def test_the_commands_of_a_page_run(stack_of, manual, page, tmp_path):
         assert promised.strip() in printed
 
 
-@pages_with("sql")
+@pages_with("sql", but="docs/lake.md")  # Its queries are not for Postgres.
 def test_the_queries_of_a_page_find_their_rows_and_no_others(stack_of, manual, page):
     stack = stack_of(manual)
     store_queried_events(stack)
