@@ -87,6 +87,10 @@ class CheckpointStore:
         self._settings = settings
         self._store = ArtifactStore.of(settings)
 
+    def require_root(self) -> None:
+        """Raise StoreUnavailableError unless the artifact store's folder or bucket exists."""
+        self._store.require_root()
+
     def series(self) -> list[str]:
         """Return the names of all series that have this log's topic prefix, by partition and then by age."""
         pattern = re.compile(rf"{re.escape(self._settings.topic_prefix)}\.\d{{1,6}}-of-[1-9]\d{{0,5}}")

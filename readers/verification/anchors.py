@@ -42,6 +42,16 @@ class Anchors:
         self._series = self._series | series
         return Coverage(self._tenant_id, list(series.values()), is_whole=names == all_names)
 
+    def checked_coverage(self, chat_id: str | None = None) -> "Coverage":
+        """Do as `coverage` does, but raise StoreUnavailableError if there is no such store.
+
+        A mistyped address would look like a log of which nothing is signed yet, and so would hide all damage.
+        """
+        coverage = self.coverage(chat_id)
+        if not coverage.has_checkpoints:
+            self._store.require_root()
+        return coverage
+
 
 class Coverage:
     """Some series of checkpoints as they were at one moment. It `is_whole` if they are all that the log has."""

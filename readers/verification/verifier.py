@@ -142,7 +142,7 @@ class Verifier:
             return None
 
     def _coverage(self, chat_id: str | None = None) -> Coverage | None:
-        return self._anchors.coverage(chat_id) if self._anchors else None
+        return self._anchors.checked_coverage(chat_id) if self._anchors else None
 
     def _coverage_with_warnings(self) -> tuple[Coverage | None, tuple[str, ...]]:
         """Return all the series and the warnings about them, after a short wait for any checkpoint that is overdue."""
@@ -150,7 +150,7 @@ class Verifier:
             return None, ()
         sink = sink_offsets(self._selection)
         deadline = time.monotonic() + _CHECKPOINT_LAG_S
-        coverage = self._anchors.coverage()
+        coverage = self._anchors.checked_coverage()
         while coverage.overdue(sink) and time.monotonic() < deadline:
             time.sleep(_ANCHOR_POLL_S)
             coverage = self._anchors.coverage()

@@ -155,6 +155,16 @@ def test_a_damaged_checkpoint(stack, anchored, tmp_path):
     assert f"FAILED (checkpoint): {newest}: it cannot be read" in said
 
 
+def test_a_mistyped_store_is_an_error_and_not_a_log_without_damage(stack, anchored, tmp_path):
+    mistyped = Deployment(stack.home, artifact_url=str(tmp_path / "mistyped"))
+    with EventLogWriter(f"{anchored.tenant_id}-small", settings=stack.settings) as writer:
+        event_id = writer.write("note", chat_id="c")
+    with EventLog(writer.tenant_id, settings=stack.settings) as log:
+        log.wait_for("c", event_id)
+    for chat in ([], ["c"]):
+        assert "there is no folder" in mistyped.run("verify", *chat, "--tenant", writer.tenant_id, status=1).stderr
+
+
 def other(value):
     changes = {str: lambda v: v.replace("e", "d") + "00", int: lambda v: v + 1, list: lambda v: [*v, "00"]}
     return changes.get(type(value), lambda v: v | {"job_id": "j"})(value)
