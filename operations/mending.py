@@ -1,15 +1,17 @@
 """Mending a chat into which rows were inserted: the intruders go into a file, and its held rows into the log."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from turnlog.integrity.stamping import frees_ids
 from turnlog.integrity.stretches import Stretch
+from turnlog.operations.cluster.catching_up import Workers
 from turnlog.readers import EventLog
 from turnlog.readers.verification.anchors import Anchors
 from turnlog.runtime.files import write_durably
 from turnlog.runtime.postgres import log_table
-from turnlog.runtime.postgres.connections import ROWS_CHANNEL, Connection, connect
+from turnlog.runtime.postgres.connections import ROWS_CHANNEL, Connection, Database, connect
 from turnlog.runtime.postgres.tables import held_rows
 from turnlog.runtime.postgres.tables.stale_chats import add_stale
 from turnlog.schemas import TurnlogError
@@ -18,6 +20,8 @@ from turnlog.schemas.records.block import RowColumns
 from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.row import RowRecord
 from turnlog.sinks.postgres.tables import write_rows
+
+_CATCH_UP_S = 60
 
 
 class Mended(NamedTuple):
@@ -72,7 +76,9 @@ def _ends_of(connection: Connection, chat: Chat) -> tuple[int, RowRecord | None]
 
 
 def _stretches_of(log: EventLog, chat_id: str) -> list[Stretch]:
-    return Anchors(log.settings, log.tenant_id).coverage().stretches_of(chat_id) if log.has_checkpoints else []
+    if not log.has_checkpoints:
+        return []
+    return Anchors(log.settings, log.tenant_id).checked_coverage().stretches_of(chat_id)
 
 
 def _claim_of_held_rows(connection: Connection, chat: Chat) -> _Claim | None:
@@ -100,6 +106,9 @@ def _claim_after_signed_rows(log: EventLog, chat_id: str) -> _Claim:
     # `verify` may have waited for a checkpoint, so the stretches are read after it.
     if any(stretch.last > damage.sequence_number for stretch in _stretches_of(log, chat_id)):
         raise TurnlogError(f"{damage.message}, but later rows are built on that, so it stays as evidence")
+    # A true row that is built on an intruder may still be in Kafka. Once it is stored, `mend` sees the chat change.
+    with closing(Database(log.settings)) as database:
+        Workers(log.settings, database, _CATCH_UP_S).await_stored()
     return _Claim(damage.sequence_number, set(), set())
 
 

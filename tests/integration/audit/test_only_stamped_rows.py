@@ -12,6 +12,7 @@ from support.stacks import eventually
 from support.stepped_log import SteppedLog
 from turnlog.integrity.bundle import ProofLine
 from turnlog.operations import mending
+from turnlog.operations.cluster.catching_up import Workers
 from turnlog.operations.cluster.repair import repair
 from turnlog.readers import BundleError, EventLog, verify_bundle
 from turnlog.readers.verification import anchors, verifier
@@ -164,6 +165,17 @@ def test_mend_keeps_a_true_row_that_is_signed_while_it_verifies(world, monkeypat
     with pytest.raises(TurnlogError, match="later rows are built on that"):
         mending.mend(world.log, A, tmp_path / "out")
     assert world.log.last_sequence_number(A) == 3
+
+
+def test_mend_keeps_an_inserted_row_on_which_a_row_in_kafka_is_built(world, monkeypatch, tmp_path):
+    world.write(A)
+    world.sign()
+    world.forge(A)
+    world.write(A, stored=False)
+    monkeypatch.setattr(Workers, "await_stored", lambda _: world.step(RowSink(world.settings)))
+    with pytest.raises(TurnlogError, match="run this again"):
+        mending.mend(world.log, A, tmp_path / "out")
+    assert [row.sequence_number for row in world.log.iterate(A)] == [1, 2, 3]
 
 
 def test_the_log_grows_with_rows_unsigned_and_rows_inserted(world):
