@@ -56,9 +56,7 @@ def erase(arguments: Namespace) -> int:
     else:
         print(f"removed {amount}, but the data is not gone. These hold copies, or may:")
         _print_copies(erasure.copies)
-    # The labels that led to the copies have gone with the subject's chats.
-    remedy = "erase each of these chats by its id," if subject else "run the command again"
-    note(f"the erasure is not complete; {remedy} with --with-copies to erase the copies too")
+    note("the erasure is not complete; run the command again with --with-copies to erase the copies too")
     return 1
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from turnlog.operations.removal.archive import Archive
+from turnlog.operations.removal.archive import BY_RETENTION, Archive
 from turnlog.operations.removal.erasure import Eraser
+from turnlog.operations.removal.ties import Subject, Ties, actors_of, labels_of
 from turnlog.runtime.postgres import log_table
 from turnlog.schemas import Row
 from turnlog.schemas.records.event import NO_CHAT
 from turnlog.schemas.records.removal import MAX_LISTED_IDS, Part
 from turnlog.schemas.times import now_us, to_microseconds
 
-_BY = "retention"
 _HAS_OLD_LETTER = "SELECT FROM turnlog_dead_letters WHERE (tenant_id, chat_id) = (%s, '') AND rejected_at <= %s LIMIT 1"
 
 Times = dict[str, int]
@@ -25,7 +25,7 @@ def expire_chatless(eraser: Eraser, cutoff: datetime, archive: Archive | None, *
     """
     tenant_id = eraser.log.tenant_id
     if not dry_run and eraser.database.fetch(_HAS_OLD_LETTER, [tenant_id, cutoff]):
-        eraser.erase_part(Part(letters_until_us=to_microseconds(cutoff)), _BY)
+        eraser.erase_part(Part(letters_until_us=to_microseconds(cutoff)), BY_RETENTION)
 
     for page in _old_pages(eraser, cutoff, manifests=False):
         if not dry_run:
@@ -56,10 +56,20 @@ def _rows(eraser: Eraser, event_ids: list[str]) -> Iterator[Row]:
             yield eraser.log.resolve(row)
 
 
+def _export(eraser: Eraser, event_ids: list[str], archive: Archive) -> None:
+    """Write a file for each user or session, so that their erasure can delete it without losing others' events."""
+    by_owners: dict[frozenset[Subject], list[str]] = {}
+    for row in _rows(eraser, event_ids):
+        by_owners.setdefault(frozenset(labels_of(row) | actors_of(row)), []).append(row.id)
+    for owners, owned_ids in by_owners.items():
+        lines = (f"{row.to_json()}\n".encode() for row in _rows(eraser, owned_ids))
+        archive.add(now_us(), lines, Ties(NO_CHAT, labels=set(owners)))
+
+
 def _expire(eraser: Eraser, event_ids: list[str], archive: Archive | None) -> None:
     if archive:
-        archive.add(NO_CHAT, now_us(), (f"{row.to_json()}\n".encode() for row in _rows(eraser, event_ids)))
-    eraser.erase_part(Part(event_ids=event_ids), _BY)
+        _export(eraser, event_ids, archive)
+    eraser.erase_part(Part(event_ids=event_ids), BY_RETENTION)
 
 
 def _expire_manifests(eraser: Eraser, manifest_hashes: list[str], archive: Archive | None) -> list[str]:

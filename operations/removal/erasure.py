@@ -1,14 +1,15 @@
 """Erasing chats, users, sessions and tenants."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import NamedTuple, Self
 
 from turnlog.operations.cluster.catching_up import Workers
-from turnlog.operations.removal.archive import Archive
+from turnlog.operations.removal.archive import Archives
 from turnlog.operations.removal.copies import LETTERS_OF_NO_CHAT, SUB_RUN, Copy, exports_of, reach_of
-from turnlog.operations.removal.subjects import Holdings, Subject, holdings_of
+from turnlog.operations.removal.subjects import Holdings, Subject, holdings_of, reminders_of
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog
 from turnlog.runtime import Settings, kafka
@@ -106,11 +107,15 @@ class ChatErasure:
         """The chats that go, beginning with those that were named."""
         if parts := self._parts():
             self.rounds.insert(0, [part_request(log.tenant_id, part, by) for part in parts])
+        if reminders := self._reminders():
+            self.rounds.insert(0, reminders)
+        if outdated := _parts_of(self._held.reminder_ids):
+            self.rounds.append([part_request(log.tenant_id, part, by) for part in outdated])
 
     @property
     def requests(self) -> list[Event]:
-        """The requests of all rounds, beginning with those for the chats themselves."""
-        return [request for requests in reversed(self.rounds) for request in requests]
+        """The requests for removal in all rounds, beginning with those of the last."""
+        return [event for events in reversed(self.rounds) for event in events if event.event_type == ERASED]
 
     def preview(self) -> Preview:
         """Return what would go, and which copies would be left, if the requests were sent."""
@@ -132,19 +137,29 @@ class ChatErasure:
         return Erasure(tombstones, copies, len(self._held.event_ids))
 
     def _parts(self) -> list[Part]:
-        event_ids = self._held.event_ids
-        starts = range(0, len(event_ids), MAX_LISTED_IDS)
-        parts = [Part(event_ids=event_ids[start : start + MAX_LISTED_IDS]) for start in starts]
+        parts = _parts_of(self._held.event_ids)
         if self._with_copies and LETTERS_OF_NO_CHAT in self._held.copies:
             parts.append(Part(letters_until_us=now_us()))
         return parts
+
+    def _reminders(self) -> list[Event]:
+        """Return the events that lead a subject's next erasure to the copies that this one leaves."""
+        if self._held.subject is None or self._with_copies:
+            return []
+        return list(reminders_of(self._log, self._held.subject, self._exports(delete=False) + self._reach.copies))
 
     def _letters_left(self) -> list[Copy]:
         return [LETTERS_OF_NO_CHAT] if LETTERS_OF_NO_CHAT in self._held.copies and not self._with_copies else []
 
     def _exports(self, *, delete: bool) -> list[Copy]:
-        archive = Archive.if_any(self._database, self._log.tenant_id)
-        return exports_of(archive, self._reach.chat_ids, delete=delete, are_expected=self._reach.has_expired)
+        archives = Archives(self._database, self._log.tenant_id)
+        reach = self._reach
+        return exports_of(archives, reach.chat_ids, self._held.subject, delete=delete, are_expected=reach.has_expired)
+
+
+def _parts_of(event_ids: Sequence[str]) -> list[Part]:
+    starts = range(0, len(event_ids), MAX_LISTED_IDS)
+    return [Part(event_ids=list(event_ids[start : start + MAX_LISTED_IDS])) for start in starts]
 
 
 def part_request(tenant_id: str, part: Part, by: str) -> Event:
@@ -256,8 +271,8 @@ class Eraser:
         chatless_rows = log_table.count_chatless_rows(self.database, self.log.tenant_id)
         request = RemovalRequest(by, chatless_rows=chatless_rows)
         self._carry_out([request_event(self.log.tenant_id, NO_CHAT, ERASED, request)])
-        archive = Archive.if_any(self.database, self.log.tenant_id)
-        return Erasure(tombstones, exports_of(archive, None, delete=with_copies))
+        archives = Archives(self.database, self.log.tenant_id)
+        return Erasure(tombstones, exports_of(archives, None, delete=with_copies))
 
     def erase_dead_letters(self, by: str, *, unattributed: bool = False) -> int:
         """Erase the tenant's dead letters that name no chat, or those that name no tenant, and return their number."""

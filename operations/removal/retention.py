@@ -8,9 +8,10 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import NamedTuple
 
-from turnlog.operations.removal.archive import Archive
+from turnlog.operations.removal.archive import BY_RETENTION, Archive
 from turnlog.operations.removal.chatless import expire_chatless
 from turnlog.operations.removal.erasure import Eraser
+from turnlog.operations.removal.ties import Ties
 from turnlog.readers import ChatExtent
 from turnlog.runtime import Settings
 from turnlog.runtime.postgres import log_table
@@ -106,12 +107,12 @@ def _expire_page(eraser: Eraser, chats: list[ChatExtent], archive: Archive | Non
     for chat in chats:
         try:
             if archive:
-                archive.add(chat.chat_id, chat.rows, eraser.log.export(chat.chat_id))
+                archive.add(chat.rows, eraser.log.export(chat.chat_id), Ties.of_chat(eraser.log, chat.chat_id))
         except TurnlogError as error:
             yield Expiry(chat, f"it could not be exported: {error}")
             continue
         removed_before = max(eraser.log.first_sequence_number(chat.chat_id) - 1, 0)
-        wanted = RemovalRequest(by="retention", removed_before=removed_before, only_if_last=chat.rows)
+        wanted = RemovalRequest(by=BY_RETENTION, removed_before=removed_before, only_if_last=chat.rows)
         request = request_event(eraser.log.tenant_id, chat.chat_id, EXPIRED, wanted)
         requests.append((chat, request))
     eraser.send([request for _, request in requests])

@@ -59,7 +59,12 @@ from turnlog.runtime.postgres.log_table.removing.pieces import (
     half_removed,
     is_large,
 )
-from turnlog.runtime.postgres.log_table.removing.relatives import later_in_session, runs_made_from
+from turnlog.runtime.postgres.log_table.removing.relatives import (
+    beginnings_by_session,
+    has_expired_by,
+    later_in_session,
+    runs_made_from,
+)
 from turnlog.runtime.postgres.log_table.removing.removal import (
     chat_has_data,
     chatless_notes,
@@ -103,6 +108,7 @@ __all__ = [
     "add_to_spend",
     "append_rows",
     "awaited_tombstones",
+    "beginnings_by_session",
     "chat_extents",
     "chat_has_data",
     "chat_lengths",
@@ -128,6 +134,7 @@ __all__ = [
     "first_sequence_number",
     "gone_numbers",
     "half_removed",
+    "has_expired_by",
     "has_row_since",
     "is_large",
     "last_sequence_number",

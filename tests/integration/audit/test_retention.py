@@ -133,3 +133,13 @@ def test_an_erasure_names_the_export_of_an_expiry_that_was_void(stack, tenant, w
         assert eraser.erase_chat("c", "me", with_copies=True).is_complete
         set_retention(eraser.database, tenant, None, None)
     assert list(archive.rglob("*.jsonl")) == []
+
+
+def test_the_exports_go_on_until_they_are_stopped_by_name(stack, tenant, tmp_path):
+    def export_url_after(*arguments):
+        stack.run("tenants", "retention", *arguments, "--tenant", tenant)
+        return stack.sql("SELECT export_url FROM turnlog_tenants WHERE tenant_id = %s", tenant)[0][0]
+
+    assert export_url_after("90d", "--export-to", tmp_path) == str(tmp_path)
+    assert export_url_after("30d") == export_url_after("off") == str(tmp_path)
+    assert export_url_after("off", "--no-export") is None

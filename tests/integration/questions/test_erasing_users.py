@@ -6,7 +6,9 @@ from support.api import Api, new_key
 from support.erasure import places_with, run_with_sub_runs, turn
 from support.spans import request, trace_id
 from support.stacks import eventually
+from turnlog.operations.removal.copies import Copy
 from turnlog.operations.removal.erasure import Eraser
+from turnlog.replay import Runs
 from turnlog.runtime.postgres.log_table.removing import subjects
 from turnlog.schemas import Labels
 
@@ -79,3 +81,21 @@ def test_a_session_and_a_user_are_erased_over_http_by_their_own_tenants_admin(st
         assert admin.delete("/v1/users/bob").json()["chatIds"] == [trace_id(1)]
     assert places_with(stack, subject) == set()
     eventually(lambda: [chat.status for chat in log.find_chats()] == ["erased"] * 3)
+
+
+def test_a_second_erasure_of_a_user_finds_the_copies_that_the_first_one_left(stack, tenant, writer, log, subject):
+    marker = uuid.uuid4().hex
+    run_with_sub_runs(writer, log, "run", marker)
+    Runs(writer, log).fork("run", log.last_sequence_number("run"), "fork")
+    writer.label("run", Labels(subject))
+    writer.flush()
+    with Api(stack.json("status", "--json")[0]["http_url"], new_key(stack, tenant, ["admin"])) as admin:
+        first = admin.delete(f"/v1/users/{subject.replace('/', '%2F')}")
+    assert (first.status_code, first.json()["copies"]) == (207, [{"kind": "fork", "chatId": "fork"}])
+    assert places_with(stack, subject) == set()
+    with Eraser(stack.settings, tenant) as eraser:
+        assert eraser.erase_user("another", "me").is_complete
+        assert eraser.erase_user(subject, "me").copies == [Copy("fork", "fork")]
+        assert eraser.erase_user(subject, "me", with_copies=True).is_complete
+    assert places_with(stack, marker) == set()
+    assert {row.event_type for row in log.query()} == {"turnlog.erased"}

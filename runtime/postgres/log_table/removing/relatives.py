@@ -1,9 +1,10 @@
 """Finding the chats that were made from others, or that repeat them."""
 
-from turnlog.runtime.postgres.connections import Queryable
+from turnlog.runtime.postgres.connections import Queryable, microseconds
 from turnlog.schemas.meanings.run_events import MODEL_CALLED, MODEL_RESPONDED
 from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.meanings.vocabulary import HISTORY_ADDED
+from turnlog.schemas.times import to_datetime
 
 _MODEL_CALL_TYPES = (MODEL_CALLED, MODEL_RESPONDED)
 
@@ -22,16 +23,21 @@ _MADE_FROM = """
 """
 
 # A history is written after each run, so every run of its session shares turns with it, however early.
-# A fork begins at the same moment as its origin, which is therefore not later.
-_LATER_IN_SESSION = f"""
+_BEGINNINGS = f"""
     WITH chats AS (
         SELECT array_agg(DISTINCT session_id) AS session_ids, CASE
             WHEN bool_or(event_type = '{HISTORY_ADDED}') THEN '-infinity'
             ELSE coalesce(min(created_at) FILTER (WHERE event_type = 'RunStarted'), min(created_at))
         END AS began_at
         FROM harness_event_log WHERE tenant_id = %(tenant)s AND chat_id = ANY(%(chats)s::text[]) GROUP BY chat_id
-    ),
-    sessions AS (SELECT session_id, min(began_at) AS began_at FROM chats, unnest(session_ids) AS session_id GROUP BY 1),
+    )
+    SELECT session_id, {microseconds("min(began_at)")} FROM chats, unnest(session_ids) AS session_id
+    WHERE session_id IS NOT NULL GROUP BY 1
+"""
+
+# A fork begins at the same moment as its origin, which is therefore not later.
+_LATER_IN_SESSION = f"""
+    WITH sessions (session_id, began_at) AS (SELECT * FROM unnest(%(sessions)s::text[], %(times)s::timestamptz[])),
     members AS (
         SELECT member.chat_id, min(began_at) AS began_at FROM sessions, LATERAL (
             SELECT DISTINCT chat_id FROM harness_event_log
@@ -50,6 +56,11 @@ _LATER_IN_SESSION = f"""
     ) AS later ORDER BY created_at, 1
 """
 
+_EXPIRED_BY = """
+    SELECT FROM turnlog_removals JOIN harness_event_log USING (tenant_id, chat_id, sequence_number)
+    WHERE tenant_id = %s AND NOT is_closed AND payload->>'by' = %s LIMIT 1
+"""
+
 
 def runs_made_from(database: Queryable, tenant_id: str, run_ids: list[str]) -> tuple[list[str], list[str]]:
     """Return the runs that name one of these as their parent, and those that were forked from one."""
@@ -59,10 +70,21 @@ def runs_made_from(database: Queryable, tenant_id: str, run_ids: list[str]) -> t
     return sub_runs, forks
 
 
-def later_in_session(database: Queryable, tenant_id: str, chat_ids: list[str]) -> dict[str, str]:
-    """Return the chats that share a session with one of these, and may repeat it, the earliest first.
+def beginnings_by_session(database: Queryable, tenant_id: str, chat_ids: list[str]) -> dict[str, int]:
+    """Return the chats' sessions, each with the time in microseconds at which the first of its chats here began."""
+    return dict(database.fetch(_BEGINNINGS, {"tenant": tenant_id, "chats": chat_ids}))
+
+
+def later_in_session(database: Queryable, tenant_id: str, began_us: dict[str, int]) -> dict[str, str]:
+    """Return the chats of some sessions that may repeat a chat which began at the given time, the earliest first.
 
     Each comes with the type of the row that shows it: a span or an addition to a history from that chat's beginning on,
     or the start of a later run that called a model.
     """
-    return dict(database.fetch(_LATER_IN_SESSION, {"tenant": tenant_id, "chats": chat_ids}))
+    parameters = {"tenant": tenant_id, "sessions": list(began_us), "times": list(map(to_datetime, began_us.values()))}
+    return dict(database.fetch(_LATER_IN_SESSION, parameters))
+
+
+def has_expired_by(database: Queryable, tenant_id: str, by: str) -> bool:
+    """Return whether one of the tenant's chats begins with the tombstone of an expiry that `by` asked for."""
+    return bool(database.fetch(_EXPIRED_BY, [tenant_id, by]))

@@ -11,6 +11,9 @@ from turnlog.schemas import Row
 from turnlog.schemas.labels import LABELLED
 from turnlog.schemas.meanings.spans import SPAN
 
+REMINDER = "turnlog.erasure.incomplete"
+"""The type of an event of no chat that lists what a subject's erasure has left, since the labels go with the chats."""
+
 _Key = tuple[str, str]
 
 _ROWS_PER_QUERY = 20_000
@@ -26,7 +29,7 @@ _END_OF_WINDOW = f"""
 # JSON may spell even a plain letter as an escape.
 _SUSPECTS = rf"""
     SELECT * {_FOLLOWING} AND {_KEY} <= (%s, %s) AND (
-        %s IN (session_id, actor_id) OR event_type IN ('{LABELLED}', '{SPAN}') AND (
+        %s IN (session_id, actor_id) OR event_type = '{REMINDER}' OR event_type IN ('{LABELLED}', '{SPAN}') AND (
             offloaded IS NOT NULL OR strpos(payload::text, %s) > 0 OR payload::text ~ '\\u00[2-7]'
         )
     ) {_ORDER}
@@ -41,7 +44,8 @@ def plain_part(text: str) -> str:
 def rows_that_may_name(database: Queryable, tenant_id: str, subject_id: str) -> Iterator[Row]:
     """Yield the rows that have the id as their session or actor, and the labels and spans that may hold it.
 
-    Those of no chat are among them. Each query passes a bounded number of rows, however few it finds.
+    Those of no chat are among them, and so is every reminder. Each query passes a bounded number of rows, however few
+    it finds.
     """
     start = ("", "")
     while ends := database.fetch(_END_OF_WINDOW, [tenant_id, *start, _ROWS_PER_QUERY]):
