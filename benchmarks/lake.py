@@ -124,7 +124,7 @@ def manual(options: Options, spark: Client) -> None:
         section.add("executors", spark.call("executors"))
         tokens = timed(section, "tokens by tenant and day", partial(spark.call, "query", tokens_query))
         lines = map(json.loads, turnlog("costs", "--all-tenants", "--by", "tenant", "day").splitlines())
-        fields = ("tenant", "day", "calls", "inputTokens", "outputTokens")
+        fields = ("tenant", "day", "pricedCalls", "inputTokens", "outputTokens")
         assert tokens == sorted([str(line[field]) for field in fields] for line in lines)
 
         tools = timed(section, "slow tools", partial(spark.call, "query", tools_query))

@@ -229,7 +229,7 @@ class Settings:
             return url.rstrip("/")
         if "://" in url:
             raise SettingsError("TURNLOG_LAKE_URL must be a folder or an s3:// URL of letters, digits and ._-=/")
-        return str(Path(url).expanduser().absolute())
+        return str(Path(url).expanduser().resolve())
 
     def _from_local_stack(self, name: str) -> str:
         try:

@@ -9,9 +9,11 @@ from turnlog.operations.cluster.repair import processed_offsets, rebuild_project
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Admin, Partition
 from turnlog.runtime.postgres.connections import connect
+from turnlog.runtime.postgres.tables.lake import mark_outdated
 from turnlog.runtime.postgres.tables.offsets import recorded_topics, sink_offsets
 from turnlog.runtime.worker.groups import (
     CUSTOM_SINKS,
+    LAKE_SINK,
     custom_sink_groups,
     custom_sink_starts,
     group_of,
@@ -45,6 +47,9 @@ def grow(settings: Settings, partitions: int) -> Iterator[str]:
         _require_drained(admin, offsets)
         stored = sink_offsets(connection, settings.stamped_topic)
         _require_custom_sinks_at(admin, settings, stored)
+        # Without its group, nothing shows that the lake has caught up.
+        has_lake_group = group_of(settings, f"{CUSTOM_SINKS}.{LAKE_SINK}") in custom_sink_groups(admin, settings)
+        outdated_lake = None if has_lake_group else mark_outdated(connection)
         _add_partitions(admin, names, partitions)
         if partitions > before:
             # A new sink that read the older blocks too would meet a chat in two partitions, and so out of order.
@@ -57,6 +62,8 @@ def grow(settings: Settings, partitions: int) -> Iterator[str]:
     while any(topic.partitions < partitions for topic in kafka.describe_topics(admin, names).values()):
         time.sleep(_POLL_S)
     yield f"the log has {partitions} partitions"
+    if outdated_lake:
+        yield outdated_lake
     rebuild_projections(admin, settings)
     yield "the projections will be rebuilt from Postgres"
 

@@ -82,8 +82,8 @@ def repair(settings: Settings) -> Iterator[str]:
             _rewind_stamper(admin, settings, inputs, end, cut_short)
             yield f"partitions {numbers} will be stamped again from the oldest event that Kafka has"
             yield from _mend_custom_sinks(admin, settings, end)
-            if lake_url := mark_outdated(connection):
-                yield f"the lake will not go on; delete {lake_url}, and it is filled again from Postgres"
+            if outdated_lake := mark_outdated(connection):
+                yield outdated_lake
     rebuild_projections(admin, settings)
     yield "the projections will be rebuilt from Postgres"
 

@@ -1,7 +1,7 @@
 """The lake's columns, and turning rows into them and back."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -30,13 +30,13 @@ SCHEMA = pa.schema(
         "payload_exact": pa.string(),
         "day": pa.date32(),
         "arrival": pa.int64(),
-        "month": pa.string(),
+        "period": pa.string(),
     }
 )
 """The log table's columns in the order of Row's fields, and three of the lake's own.
 
 `day` is that of `created_at` in UTC. `arrival` orders a tenant's events without a chat, so that an erasure can tell
-which came before it. `month` partitions the table.
+which came before it. `period` partitions the table.
 """
 
 _ROW_COLUMNS = SCHEMA.names[: len(Row.__struct_fields__)]
@@ -46,9 +46,10 @@ _NEVER_NONE = {
     **dict.fromkeys(["sequence_number", "created_at"], 0),
     **dict.fromkeys(["prev_hash", "row_hash"], b""),
 }
-# Each month of a commit needs a file, so made-up dates share one.
-_FIRST_DAY_WITH_A_MONTH = date(2010, 1, 1)
-_OTHER_MONTH = "other"
+# A commit needs a file for each of its periods, so old and made-up dates must not make many of them.
+_MONTHLY_PAST = timedelta(days=3 * 365)
+_MONTHLY_FUTURE = timedelta(days=31)
+_FIRST_YEAR = 2015
 
 
 def as_table(rows: Sequence[Row], first_arrival: int | None) -> pa.Table:
@@ -68,7 +69,7 @@ def as_table(rows: Sequence[Row], first_arrival: int | None) -> pa.Table:
     columns["duration_ms"] = durations.cast(columns["duration_ms"].type, safe=False)
     # Without a time zone, Arrow needs no database of zones and is faster.
     columns["day"] = columns["created_at"].cast(pa.timestamp("us")).cast(pa.date32())
-    columns["month"] = _months_of(columns["day"])
+    columns["period"] = _periods_of(columns["day"])
     return pa.table(columns, SCHEMA)
 
 
@@ -77,14 +78,16 @@ def _column(values: Sequence[Any], kind: pa.DataType, length: int) -> pa.Array:
     return pa.nulls(length, kind) if is_unset else pa.array(values, kind)
 
 
-def _months_of(days: pa.Array) -> pa.Array:
-    last_year = datetime.now(UTC).year + 1
+def _periods_of(days: pa.Array) -> pa.Array:
+    today = datetime.now(UTC).date()
     distinct = days.dictionary_encode()
-    months = [
-        f"{day:%Y-%m}" if day >= _FIRST_DAY_WITH_A_MONTH and day.year <= last_year else _OTHER_MONTH
-        for day in distinct.dictionary.to_pylist()
-    ]
-    return pa.array(months).take(distinct.indices)
+    return pa.array([_period_of(day, today) for day in distinct.dictionary.to_pylist()]).take(distinct.indices)
+
+
+def _period_of(day: date, today: date) -> str:
+    if day.year < _FIRST_YEAR or day > today + _MONTHLY_FUTURE:
+        return "other"
+    return f"{day:%Y}" if day < today - _MONTHLY_PAST else f"{day:%Y-%m}"
 
 
 def as_tuples(batch: pa.RecordBatch | pa.Table) -> Iterator[tuple[Any, ...]]:

@@ -27,15 +27,18 @@ LARGE_BYTES = 128 * MIB
 """A file whose rows take this much memory is merged with no other."""
 
 _ROW_GROUP_BYTES = 16 * MIB
-_NAME = re.compile(r"month=[\w-]+/(?P<kind>rows|removals)-(?P<bytes>\d+)-[0-9a-f]{32}\.parquet")
+_NAME = re.compile(r"period=[\w-]+/(?P<kind>rows|removals)-(?P<bytes>\d+)-[0-9a-f]{32}\.parquet")
 _ORDER = [(name, "ascending") for name in ("day", "tenant_id", "chat_id", "sequence_number")]
 # These bounds are copied to Delta's log, which no erasure reaches. Tenant and chat ids outlast an erasure anyway.
 _BOUNDED = ("day", "tenant_id", "chat_id")
 _ENCODINGS = {"sequence_number": "DELTA_BINARY_PACKED", "created_at": "DELTA_BINARY_PACKED", "id": "DELTA_BYTE_ARRAY"}
 _HASHES = ("prev_hash", "row_hash")
-_STORED = SCHEMA.remove(SCHEMA.get_field_index("month"))
+_STORED = SCHEMA.remove(SCHEMA.get_field_index("period"))
 _PARQUET = {
     "compression": {name: "none" if name in _HASHES else "zstd" for name in _STORED.names},
+    # Prompts repeat each other. Large pages let the compression see that, as far back as this level looks.
+    "compression_level": {"payload": 3},
+    "data_page_size": 8 * MIB,
     "column_encoding": _ENCODINGS,
     "use_dictionary": [name for name in _STORED.names if name not in (*_ENCODINGS, *_HASHES, "payload")],
     "write_statistics": [*_BOUNDED, "created_at", "event_type"],
@@ -47,7 +50,7 @@ class DataFile(NamedTuple):
     """A file of the table. A bound is None if it is not known."""
 
     path: str
-    month: str
+    period: str
     size_bytes: int
     tenants: tuple[str | None, str | None]
     """The least and the greatest of its tenant ids."""
@@ -85,34 +88,46 @@ class Files:
             raise SettingsError("a lake on S3 needs the `s3` extra: pip install '.[lake,s3]'") from None
 
     def write(self, table: pa.Table, kind: Kind = "rows") -> list[AddAction]:
-        """Write a sorted file for each month of the rows, and return the actions that would add them to the table."""
-        months = table["month"].unique().to_pylist()
-        if len(months) == 1:
-            return [self._write_month(table, months[0], kind)]
-        return [self._write_month(table.filter(pc.field("month") == month), month, kind) for month in months]
+        """Write a sorted file for each period of the rows, and return the actions that would add them to the table."""
+        periods = table["period"].unique().to_pylist()
+        if len(periods) == 1:
+            return [self._write_period(table, periods[0], kind)]
+        return [self._write_period(table.filter(pc.field("period") == period), period, kind) for period in periods]
 
-    def _write_month(self, table: pa.Table, month: str, kind: Kind) -> AddAction:
+    def _write_period(self, table: pa.Table, period: str, kind: Kind) -> AddAction:
         table = table.select(_STORED.names).sort_by(_ORDER)
         memory_bytes = table.nbytes
         output = pa.BufferOutputStream()
         row_group_size = max(1, len(table) * _ROW_GROUP_BYTES // memory_bytes)
         pq.write_table(table, output, row_group_size=row_group_size, **_PARQUET)
         data = output.getvalue().to_pybytes()
-        path = f"month={month}/{kind}-{memory_bytes}-{uuid.uuid4().hex}.parquet"
+        path = f"period={period}/{kind}-{memory_bytes}-{uuid.uuid4().hex}.parquet"
         with as_outage():
             self._system.pipe_file(f"{self._root}/{path}", data)
-        return AddAction(path, len(data), {"month": month}, now_ms(), True, _statistics_of(table))
+        return AddAction(path, len(data), {"period": period}, now_ms(), True, _statistics_of(table))
 
     def read(self, file: DataFile, columns: list[str] | None = None, where: pc.Expression = None) -> pa.Table:
         """Return the file's rows that match, with all or some of their columns."""
         with as_outage(), self._system.open(f"{self._root}/{file.path}", cache_type="none") as source:
             table = pq.read_table(source, columns=columns, filters=where, schema=_STORED, use_threads=False)
-        return table.append_column("month", pa.repeat(file.month, len(table)))
+        return table.append_column("period", pa.repeat(file.period, len(table)))
 
     def exists(self, path: str) -> bool:
         """Tell whether there is such a file."""
         with as_outage():
             return bool(self._system.exists(f"{self._root}/{path}"))
+
+    def written_at(self) -> dict[str, float]:
+        """Return the path of every file in the table's partitions, with the Unix time at which it was written."""
+        with as_outage():
+            folders = [
+                each for each in self._system.ls(self._root, detail=False) if each.startswith(f"{self._root}/period=")
+            ]
+            found = [info for folder in folders for info in self._system.find(folder, detail=True).values()]
+        return {
+            info["name"].removeprefix(f"{self._root}/"): info.get("mtime") or info["LastModified"].timestamp()
+            for info in found
+        }
 
     def any_stranger(self) -> str | None:
         """Return the name of something under the address that is not a Delta log, if there is any."""

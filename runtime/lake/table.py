@@ -10,6 +10,7 @@ import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from itertools import starmap
 from pathlib import Path
 from typing import Self
@@ -30,6 +31,8 @@ FILLED = "turnlog.filled"
 """This counter becomes 1 once the table has the rows that Postgres had before it."""
 UPKEEP = "turnlog.upkeep"
 """Every change but an append from Kafka raises this counter, so that no two of them overlap."""
+PURGES = "turnlog.purges"
+"""This counts the commits that have carried out tombstones."""
 SWEEPS = "turnlog.sweeps"
 """This counter rises before files that were never committed are deleted. A writer of such a file then gives up."""
 
@@ -40,9 +43,10 @@ _FORMAT = "1"
 _PROPERTIES = {
     "turnlog.format": _FORMAT,
     "delta.checkpointInterval": "20",
+    "delta.deletedFileRetentionDuration": "interval 1 days",
     "delta.logRetentionDuration": "interval 1 days",
 }
-_FACTS = ("path", "partition.month", "size_bytes", "min.tenant_id", "max.tenant_id", "min.chat_id", "max.chat_id")
+_FACTS = ("path", "partition.period", "size_bytes", "min.tenant_id", "max.tenant_id", "min.chat_id", "max.chat_id")
 # Under this name, a commit's own information repeats the counters that it moves.
 _MOVED = "turnlogCounters"
 _MAX_FOLLOWED_COMMITS = 100
@@ -61,13 +65,16 @@ class Lake:
     It raises StoreUnavailableError if the store fails, and SettingsError if the address holds no table of turnlog's.
     """
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, as_of: datetime | None = None) -> None:
+        """Open the newest version, or the one that was the newest at some time."""
         self.url = url
         self.files = Files(url)
         with as_outage():
             if not DeltaTable.is_deltatable(url, STORAGE):
                 raise SettingsError(f"there is no lake at {url}; `turnlog run lake` makes one")
             self._table = DeltaTable(url, storage_options=STORAGE)
+            if as_of:
+                self._table.load_as_version(as_of)
         metadata = self._table.metadata()
         if metadata.configuration.get("turnlog.format") != _FORMAT:
             raise SettingsError(f"the table at {url} is not a lake of this turnlog's; set TURNLOG_LAKE_URL elsewhere")
@@ -93,7 +100,7 @@ class Lake:
                     url,
                     SCHEMA,
                     mode="ignore",
-                    partition_by=["month"],
+                    partition_by=["period"],
                     configuration=properties,
                     storage_options=STORAGE,
                     commit_properties=CommitProperties(max_commit_retries=0),
@@ -144,10 +151,10 @@ class Lake:
             for path, month, size_bytes, *bounds in zip(*(actions[name].to_pylist() for name in _FACTS), strict=True)
         ]
 
-    def unused_paths(self, *, with_uncommitted: bool) -> set[str]:
-        """Return the files that only old versions have, and if asked also those that no commit has named."""
+    def removed_paths(self) -> set[str]:
+        """Return the files that commits of the last day have removed, whether or not they still exist."""
         with as_outage():
-            return set(self._table.vacuum(0, dry_run=True, enforce_retention_duration=False, full=with_uncommitted))
+            return set(self._table.vacuum(0, dry_run=True, enforce_retention_duration=False))
 
     def commit(
         self,
@@ -165,7 +172,7 @@ class Lake:
         expected = {SWEEPS: self.counter(SWEEPS)} | {name: old for name, (old, _) in counters.items()}
         actions: list[AddAction | RemoveAction] = [replace(each, data_change=changes_rows) for each in added]
         for file in removed:
-            actions.append(RemoveAction(file.path, changes_rows, now_ms(), file.size_bytes, {"month": file.month}))
+            actions.append(RemoveAction(file.path, changes_rows, now_ms(), file.size_bytes, {"period": file.period}))
         moved = {name: new for name, (_, new) in counters.items()}
         for _ in range(_COMMIT_TRIES):
             self.refresh()
@@ -189,7 +196,9 @@ class Lake:
         properties = CommitProperties({_MOVED: moved}, max_commit_retries=0, app_transactions=transactions)
         with as_outage():
             try:
-                self._table.create_write_transaction(actions, "append", SCHEMA, ["month"], commit_properties=properties)
+                self._table.create_write_transaction(
+                    actions, "append", SCHEMA, ["period"], commit_properties=properties
+                )
             except CommitFailedError:
                 return False
         return True

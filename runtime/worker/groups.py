@@ -15,6 +15,9 @@ from turnlog.schemas import TurnlogError
 CUSTOM_SINKS = "sinks"
 """The role of a user's sink is this, a dot and its name. The group of this role itself says where a new one starts."""
 
+LAKE_SINK = "turnlog-lake"
+"""The lake's name among those sinks."""
+
 # A broker that has just started answers with these until it has loaded its groups.
 _COORDINATOR_NOT_READY = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,

@@ -3,7 +3,7 @@ CREATE TABLE turnlog_lake (
     is_only     boolean PRIMARY KEY DEFAULT true CHECK (is_only),
     url         text NOT NULL,
     table_id    text NOT NULL,
-    -- `repair` sets this, since the rows that Kafka has lost may be missing from the lake, or be only there.
+    -- `repair` and `grow` set this where the lake could go on only with rows that are missing, extra or out of order.
     is_outdated boolean NOT NULL DEFAULT false,
     -- The tenant, the chat and the id of the last row that has been copied from the log table, while that goes on.
     filled_to   text[],

@@ -20,7 +20,7 @@ class Change:
         lake.refresh()
         self.lake = lake
         self.go_on = go_on
-        self.removed: list[DataFile] = []
+        self._removed: list[DataFile] = []
         self._added: list[AddAction] = []
         self._turn = lake.counter(UPKEEP)
 
@@ -31,7 +31,7 @@ class Change:
 
     def take(self, file: DataFile) -> pa.Table:
         """Return the file's rows, and have the commit remove it."""
-        self.removed.append(file)
+        self._removed.append(file)
         return self.read(file)
 
     def add(self, rows: pa.Table) -> None:
@@ -42,4 +42,4 @@ class Change:
     def commit(self, counters: Mapping[str, tuple[int, int]] = {}, *, changes_rows: bool = True) -> None:
         """Commit as `Lake.commit` does."""
         all_counters = {**counters, UPKEEP: (self._turn, self._turn + 1)}
-        self.lake.commit(all_counters, self._added, self.removed, changes_rows=changes_rows)
+        self.lake.commit(all_counters, self._added, self._removed, changes_rows=changes_rows)

@@ -46,12 +46,12 @@ def fill_page(change: Change, database: Database, settings: Settings) -> None:
     """Add the next page of the log table to the lake. Raises StaleStateError if that has to wait."""
     lake = change.lake
     require_role(database, "lake")
-    if held_rows.chats_set_aside(database.connection):
-        raise StaleStateError("the lake is not filled while a chat is set aside; run `turnlog mend`")
 
     # Otherwise the page could bring back rows whose tombstone the lake has already carried out.
     appended = lake.offsets(postgres_offsets(database, settings))
     _wait(change, lambda: has_reached(postgres_offsets(database, settings), appended), "the sink")
+    if held_rows.chats_set_aside(database.connection):
+        raise StaleStateError("the lake is not filled while a chat is set aside; run `turnlog mend`")
     page, last_key = _read_page(change, database, filled_to(database.connection, lake.id) or ["", "", ""])
     stored = postgres_offsets(database, settings)
 

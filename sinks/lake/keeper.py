@@ -7,7 +7,7 @@ import uuid
 from contextlib import closing
 
 from turnlog.runtime import Settings, metrics
-from turnlog.runtime.lake.table import FILLED, UPKEEP, Lake
+from turnlog.runtime.lake.table import FILLED, Lake
 from turnlog.runtime.postgres.connections import Database
 from turnlog.runtime.postgres.tables.lake import lag_s, note_current, take_turn
 from turnlog.runtime.worker.health import HEALTH
@@ -17,12 +17,13 @@ from turnlog.sinks.lake.change import Change
 from turnlog.sinks.lake.filling import fill_page, has_reached, postgres_offsets
 from turnlog.sinks.lake.merging import merge, merges_of
 from turnlog.sinks.lake.purging import purge
-from turnlog.sinks.lake.sweeping import Sweeper
+from turnlog.sinks.lake.sweeping import sweep
 from turnlog.sinks.lake.timing import Timing
 from turnlog.sinks.lake.usage import UsageCopy
 
 _ROUNDS_PER_TURN = 3
 _MIN_TURN_S = 5
+_USAGE_SHARE_OF_TIME = 0.05
 _LOOP_NAME = "keeper"
 
 log = logging.getLogger(__name__)
@@ -38,14 +39,13 @@ class Keeper:
         self._role = role
         self._stop = stop
         self._database = Database(settings)
-        self._sweeper = Sweeper(lake, timing)
         self._usage = UsageCopy(lake.url)
         self._id = uuid.uuid4().hex
         self._turn_s = max(_MIN_TURN_S, _ROUNDS_PER_TURN * timing.round_s)
         self._renew_turn_at = 0.0
-        self._own_changes = 0
+        self._sweep_at = 0.0
         self._purge_at = 0.0
-        self._last_purge_s = 0.0
+        self._longest_purge_s = 0.0
         self._copy_usage_at = 0.0
         # The offsets that Postgres had at some moment, which the lake has yet to reach.
         self._goal: tuple[float, dict[int, int]] | None = None
@@ -70,19 +70,17 @@ class Keeper:
         if not self._take_turn():
             self._usage.forget()
             return False
-        self._notice_other_changes()
+        if time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + self._timing.gather_s
+            sweep(self._lake, self._timing.grace_s, self._go_on)
         self._purge()
-        self._sweeper.sweep(self._go_on)
         has_merged = self._merge()
         metrics.LAKE_FILES.labels("lake").set(len(self._lake.data_files()))
         if not self._lake.counter(FILLED):
             fill_page(self._change(), self._database, self._settings)
-            self._own_changes += 1
             return True
-        if time.monotonic() >= self._copy_usage_at:
-            self._usage.update(self._database)
-            self._copy_usage_at = time.monotonic() + self._timing.gather_s
         self._note_progress()
+        self._copy_usage()
         return has_merged
 
     def _take_turn(self) -> bool:
@@ -100,13 +98,6 @@ class Keeper:
     def _change(self) -> Change:
         return Change(self._lake, self._go_on)
 
-    def _notice_other_changes(self) -> None:
-        """A change that this worker has not counted as its own may have been a purge."""
-        self._lake.refresh()
-        if self._lake.counter(UPKEEP) != self._own_changes:
-            self._sweeper.forget()
-            self._own_changes = self._lake.counter(UPKEEP)
-
     def _purge(self) -> None:
         change = self._change()
         started_at = time.monotonic()
@@ -114,10 +105,8 @@ class Keeper:
         if started_at < self._purge_at or all(file.kind != "removals" for file in files):
             return
         purge(change, files)
-        self._own_changes += 1
-        self._sweeper.hasten({file.month for file in change.removed})
         self._purge_at = started_at + self._timing.purge_s
-        self._last_purge_s = time.monotonic() - started_at
+        self._longest_purge_s = max(self._longest_purge_s, time.monotonic() - started_at)
 
     def _merge(self) -> bool:
         """Merge for at most a round's time, so that no removal waits for it. Return whether anything was merged."""
@@ -125,11 +114,16 @@ class Keeper:
         groups = merges_of(self._lake.data_files())
         for group in groups:
             merge(self._change(), group)
-            self._own_changes += 1
-            self._sweeper.keep_merged(file.path for file in group)
             if time.monotonic() > stop_at:
                 break
         return bool(groups)
+
+    def _copy_usage(self) -> None:
+        started_at = time.monotonic()
+        if started_at >= self._copy_usage_at:
+            self._usage.update(self._database)
+            pause_s = (time.monotonic() - started_at) / _USAGE_SHARE_OF_TIME
+            self._copy_usage_at = started_at + max(self._timing.gather_s, pause_s)
 
     def _note_progress(self) -> None:
         """Tell Postgres of the newest moment whose rows the lake has."""
@@ -138,8 +132,8 @@ class Keeper:
         appended = self._lake.offsets(now[1])
         for seen_at, stored in (now, self._goal or now):
             if has_reached(appended, stored):
-                # A removal may wait for one purge to end, and then for its own.
-                erasure_s = self._timing.erasure_s + int(2 * self._last_purge_s)
+                # A removal may wait for the purge before its own, and its sweep for the one after.
+                erasure_s = self._timing.erasure_s + int(3 * self._longest_purge_s)
                 note_current(self._database.connection, self._lake.id, time.monotonic() - seen_at, erasure_s)
                 self._goal = now
                 return

@@ -14,15 +14,15 @@ _TINY_BYTES = 4 * MIB
 
 
 def merges_of(files: list[DataFile]) -> list[list[DataFile]]:
-    """Return the groups of files that are worth merging, at most one for each month.
+    """Return the groups of files that are worth merging, at most one for each period.
 
-    A file is rewritten only together with about as much again. So a row is rewritten a few times at most, and a month
+    A file is rewritten only together with about as much again. So a row is rewritten a few times at most, and a period
     keeps a handful of small files.
     """
     small = defaultdict(list)
     for file in sorted(files, key=attrgetter("memory_bytes")):
         if file.kind == "rows" and file.memory_bytes < LARGE_BYTES:
-            small[file.month].append(file)
+            small[file.period].append(file)
     return [group for group in map(_smallest_of, small.values()) if len(group) > 1]
 
 

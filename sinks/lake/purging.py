@@ -5,6 +5,7 @@ import pyarrow.compute as pc
 
 from turnlog.runtime.lake.columns import keys_of
 from turnlog.runtime.lake.files import DataFile
+from turnlog.runtime.lake.table import PURGES
 from turnlog.schemas.records.removal import ERASED, part_in
 from turnlog.sinks.lake.change import Change
 
@@ -71,7 +72,8 @@ def purge(change: Change, files: list[DataFile]) -> None:
         if pc.any(removals.cover(change.read(file, removals.columns, of_tenants))).as_py():
             change.add(removals.left_of(change.take(file)))
     change.add(removals.left_of(tombstones))
-    change.commit()
+    purges = change.lake.counter(PURGES)
+    change.commit({PURGES: (purges, purges + 1)})
 
 
 def _places_of(rows: pa.Table) -> pa.ChunkedArray:

@@ -1,61 +1,48 @@
-"""Deleting the files that the table no longer has, or never had."""
+"""Deleting the files that the table no longer has, or never had.
+
+Delta's own vacuum counts in hours, and could delete a file that a frozen worker is about to commit.
+"""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from datetime import UTC, datetime
 
-from turnlog.runtime.lake.table import SWEEPS, Lake
-from turnlog.sinks.lake.timing import Timing
+from turnlog.runtime.lake.table import PURGES, SWEEPS, Lake
 
-_MERGED_FILES_STAY_S = 3600
+_LONG_GRACE_S = 3600
 
 
-class Sweeper:
-    """Gives each unused file a time at which it goes, and deletes it then.
+def sweep(lake: Lake, grace_s: float, go_on: Callable[[], None]) -> None:
+    """Delete each file that has been unused for an hour, or for `grace_s` if it may hold removed rows.
 
-    Delta's own vacuum counts in hours, and could delete a file that a frozen worker is about to commit.
+    The times come from the table and the store, so a restart of the worker delays nothing.
     """
+    now = time.time()
+    old_files = {path: at for path, at in lake.files.written_at().items() if at < now - grace_s}
+    lake.refresh()
+    unused = old_files.keys() - _paths_in(lake)
+    if not unused:
+        return
+    uncommitted = unused - lake.removed_paths()
+    kept_since, oldest_kept = _oldest_kept_version(lake.url, now, grace_s)
+    due = {path for path in unused - _paths_in(oldest_kept) if old_files[path] < kept_since}
+    if uncommitted:
+        sweeps = lake.counter(SWEEPS)
+        lake.commit({SWEEPS: (sweeps, sweeps + 1)})
+        due = (due | uncommitted) - _paths_in(lake)
+    for path in due:
+        go_on()
+        lake.files.delete(path)
 
-    def __init__(self, lake: Lake, timing: Timing) -> None:
-        self._lake = lake
-        self._timing = timing
-        self._due_at: dict[str, float] = {}
-        self._list_at = 0.0
 
-    def keep_merged(self, paths: Iterable[str]) -> None:
-        """Let files that were only merged stay for an hour, so that long queries can finish."""
-        due_at = time.monotonic() + max(_MERGED_FILES_STAY_S, self._timing.grace_s)
-        self._due_at |= dict.fromkeys(paths, due_at)
+def _oldest_kept_version(url: str, now: float, grace_s: float) -> tuple[float, Lake]:
+    """Return the time from which on versions stay readable, and the version of that time."""
+    short, long = (
+        (at, Lake(url, datetime.fromtimestamp(at, UTC))) for at in (now - grace_s, now - max(grace_s, _LONG_GRACE_S))
+    )
+    has_purge_between = short[1].counter(PURGES) != long[1].counter(PURGES)
+    return short if has_purge_between else long
 
-    def hasten(self, months: Iterable[str]) -> None:
-        """Have the unused files of these months go soon, because they may hold rows that have been removed."""
-        folders = tuple(f"month={month}/" for month in months)
-        due_at = time.monotonic() + self._timing.grace_s
-        for path in self._due_at:
-            if path.startswith(folders):
-                self._due_at[path] = min(self._due_at[path], due_at)
-        self._list_at = 0
 
-    def forget(self) -> None:
-        """Have all unused files go soon, because it is not known which removals have been carried out."""
-        self._due_at = {path: at for path, at in self._due_at.items() if at < time.monotonic() + self._timing.grace_s}
-        self._list_at = 0
-
-    def sweep(self, go_on: Callable[[], None]) -> None:
-        """Delete the files whose time has come. One that is seen for the first time gets the short grace."""
-        now = time.monotonic()
-        if now < min([self._list_at, *self._due_at.values()]):
-            return
-        lake = self._lake
-        lake.refresh()
-        unused = lake.unused_paths(with_uncommitted=True)
-        self._due_at = {path: self._due_at.get(path, now + self._timing.grace_s) for path in unused}
-        due = {path for path, due_at in self._due_at.items() if due_at <= now}
-        if due and not due.issubset(lake.unused_paths(with_uncommitted=False)):
-            sweeps = lake.counter(SWEEPS)
-            lake.commit({SWEEPS: (sweeps, sweeps + 1)})
-            due.difference_update(file.path for file in lake.data_files())
-        for path in due:
-            go_on()
-            lake.files.delete(path)
-            del self._due_at[path]
-        self._list_at = now + self._timing.purge_s
+def _paths_in(lake: Lake) -> set[str]:
+    return {file.path for file in lake.data_files()}

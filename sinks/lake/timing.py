@@ -2,13 +2,16 @@
 
 from typing import NamedTuple, Self
 
+# Delta's log reaches back a day.
+_MAX_GRACE_S = 20 * 3600
+
 
 class Timing(NamedTuple):
     """The lake's intervals, in seconds."""
 
     erasure_s: int
     gather_s: float
-    """How long a worker gathers rows for one commit."""
+    """How long a worker gathers rows for one commit, and the pause between two sweeps."""
     round_s: float
     """The pause between the keeper's rounds."""
     purge_s: float
@@ -23,6 +26,6 @@ class Timing(NamedTuple):
             erasure_s=erasure_s,
             gather_s=min(20, erasure_s / 15),
             round_s=min(10, erasure_s / 30),
-            purge_s=erasure_s / 4,
-            grace_s=erasure_s / 2,
+            purge_s=erasure_s / 5,
+            grace_s=min(_MAX_GRACE_S, erasure_s / 2),
         )

@@ -13,7 +13,7 @@ from turnlog.runtime.postgres.connections import connect
 from turnlog.runtime.postgres.sight import require_role
 from turnlog.runtime.postgres.tables.lake import register, require_address
 from turnlog.runtime.postgres.tables.offsets import recorded_topics, stored_progress
-from turnlog.runtime.worker.groups import CUSTOM_SINKS
+from turnlog.runtime.worker.groups import CUSTOM_SINKS, LAKE_SINK
 from turnlog.runtime.worker.starting import wait_out_outages
 from turnlog.schemas import TurnlogError
 from turnlog.sinks.custom import run_sink
@@ -21,8 +21,7 @@ from turnlog.sinks.lake.appending import Appender
 from turnlog.sinks.lake.keeper import Keeper
 from turnlog.sinks.lake.timing import Timing
 
-_SINK_NAME = "turnlog-lake"
-_ROLE = f"{CUSTOM_SINKS}.{_SINK_NAME}"
+_ROLE = f"{CUSTOM_SINKS}.{LAKE_SINK}"
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def run_lake(settings: Settings) -> None:
         keeping = threads.submit(Keeper(settings, keepers_lake, timing, _ROLE, stop).run)
         keeping.add_done_callback(end_the_sink)
         try:
-            run_sink(_SINK_NAME, appender, settings=replace(settings, metrics_port=None))  # The probes are served.
+            run_sink(LAKE_SINK, appender, settings=replace(settings, metrics_port=None))  # The probes are served.
         finally:
             stop.set()
             keeping.result()

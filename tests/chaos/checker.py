@@ -97,7 +97,7 @@ def lake_problems(database_url, folder):
     found = {(*chat, md5(rows.encode()).hexdigest()) for *chat, rows in chats.agg(text).collect().iter_rows()}
     if found != wanted:
         yield f"lake: {len(found ^ wanted)} chats differ from Postgres's, the first {min(found ^ wanted)[:2]}"
-    for file in folder.glob("month=*/*"):
+    for file in folder.glob("period=*/*"):
         try:
             has_secret = pl.read_parquet(file, columns=["payload"])["payload"].str.contains(SECRET).any()
         except pl.exceptions.PolarsError:  # It is half written.

@@ -11,6 +11,7 @@ import os
 import shutil
 import socket
 import sys
+import threading
 from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
@@ -35,11 +36,16 @@ from turnlog.runtime.checkpoints import CheckpointStore
 from turnlog.runtime.postgres.connections import connect
 from turnlog.runtime.postgres.log_table.names import IS_OURS
 from turnlog.runtime.postgres.migrating import scripts
+from turnlog.runtime.postgres.tables.offsets import sink_offsets
 from turnlog.runtime.worker.lag import lag_by_stage
 from turnlog.runtime.worker.ranges import read_ranges
 from turnlog.schemas import Labels
 from turnlog.schemas.avro.block_codec import decode_block
-from turnlog.sinks import roll_up
+from turnlog.sinks import Move, roll_up
+from turnlog.sinks.lake.appending import Appender
+from turnlog.sinks.lake.keeper import Keeper
+from turnlog.sinks.lake.timing import Timing
+from turnlog.sinks.lake.worker import open_lake
 
 TENANT = "sample"
 """Its chats are the same in the sample of every release."""
@@ -144,6 +150,27 @@ def await_workers(stack):
     eventually(lambda: not stack.sql("SELECT 1 FROM turnlog_stale_chats"), PATIENCE_S)
 
 
+def save_lake(stack, folder):
+    """Save a lake that was filled from Postgres, and that ends with a tombstone which is still to be carried out."""
+    settings = stack.settings.override(lake_url=str(folder))
+    lake = open_lake(settings)
+    keeper = Keeper(settings, lake, Timing.within(10), "lake", threading.Event())
+    while keeper.do_round():
+        pass
+    appender = Appender(lake, gather_s=0)
+    [offset] = appender.recover([0]).values()
+    with EventLogWriter("lake", settings=settings) as writer, EventLog("lake", settings=settings) as log:
+        writer.write("note", chat_id="doomed")
+        for chat_id in (None, "doomed"):
+            appender.write([log.wait_for(chat_id, writer.write("note", chat_id=chat_id), PATIENCE_S)])
+        appender.write([next(log.iterate("doomed"))])
+        erase(settings, "lake", "doomed")
+        appender.write(list(log.iterate("doomed")))
+    with connect(settings) as connection:
+        [end] = sink_offsets(connection, settings.stamped_topic).values()
+    appender.commit({0: Move(offset, end)})
+
+
 def roll_checkpoints_up(settings):
     """Roll up all but the newest checkpoint, which the checkpointer would do only after some minutes."""
     store = CheckpointStore(settings)
@@ -216,6 +243,8 @@ def make_sample(home, folder):
         write_bills(settings)
         write_runs(settings)
         roll_checkpoints_up(settings)
+        await_workers(stack)
+        save_lake(stack, folder / "lake")
         await_workers(stack)
         hold_a_row(stack)
         save_database(settings, folder)

@@ -21,7 +21,9 @@ _TAKE_TURN = """
     WHERE table_id = %(table)s AND (keeper = %(keeper)s OR kept_until < now()) RETURNING 1
 """
 _FORGETS_BY = f"""
-    SELECT CASE WHEN current_at > now() - {_RECENT} THEN now() + make_interval(secs => erasure_s) END FROM turnlog_lake
+    SELECT CASE WHEN current_at > now() - {_RECENT}
+        THEN now() + (now() - current_at) + make_interval(secs => erasure_s) END
+    FROM turnlog_lake
 """
 
 
@@ -50,13 +52,13 @@ def register(connection: Connection, url: str, table_id: str) -> None:
     connection.execute(_REGISTER, [url, table_id])
     require_address(connection, url)
     if fetch(connection, "SELECT FROM turnlog_lake WHERE is_outdated"):
-        raise TurnlogError(f"`turnlog repair` has left the lake out of step; delete {url}, and it is filled again")
+        raise TurnlogError(f"`repair` or `grow` has left the lake out of step; delete {url}, and it is filled again")
 
 
 def mark_outdated(connection: Connection) -> str | None:
-    """Keep the lake from going on, and return its address. Without a lake, return None."""
+    """Keep the lake from going on, and return what to tell the operator. Without a lake, return None."""
     found = fetch(connection, "UPDATE turnlog_lake SET is_outdated = true, current_at = NULL RETURNING url")
-    return str(found[0][0]) if found else None
+    return next((f"the lake will not go on; delete {url}, and it is filled again" for (url,) in found), None)
 
 
 def take_turn(connection: Connection, table_id: str, keeper: str, seconds: float) -> bool:
@@ -67,12 +69,12 @@ def take_turn(connection: Connection, table_id: str, keeper: str, seconds: float
 def lag_s(connection: Connection, table_id: str) -> float:
     """Return how long ago the lake was last current, or infinity if it never was.
 
-    Raises TurnlogError if the log's lake is not this table.
+    Raises TurnlogError if the log's lake is not this table, or is outdated.
     """
-    query = "SELECT date_part('epoch', now() - current_at) FROM turnlog_lake WHERE table_id = %s"
+    query = "SELECT date_part('epoch', now() - current_at) FROM turnlog_lake WHERE table_id = %s AND NOT is_outdated"
     found = fetch(connection, query, [table_id])
     if not found:
-        raise TurnlogError("Postgres no longer has this table as the log's lake; do all workers share one store?")
+        raise TurnlogError("the lake is outdated, or the log has another one now; all workers must share one store")
     [(seconds,)] = found
     return float("inf") if seconds is None else float(seconds)
 

@@ -64,7 +64,7 @@ def test_the_manuals_queries_give_the_figures_of_costs_and_tools(cluster, monkey
 
     def costs():
         lines = cluster.json("costs", "--all-tenants", "--by", "tenant", "day")
-        return sorted((x["tenant"], x["day"], x["calls"], x["inputTokens"], x["outputTokens"]) for x in lines)
+        return sorted((x["tenant"], x["day"], x["pricedCalls"], x["inputTokens"], x["outputTokens"]) for x in lines)
 
     def tools():
         lines = [(name, x) for name in ("acme", "globex") for x in cluster.json("tools", "--tenant", name, "--json")]

@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -19,9 +19,14 @@ from support.stacks import eventually
 from turnlog.operations.removal.erasure import Eraser
 from turnlog.producers import EventLogWriter
 from turnlog.runtime import kafka
-from turnlog.runtime.lake.table import Lake
+from turnlog.runtime.lake.table import FILLED, Lake
+from turnlog.runtime.postgres.connections import Database
+from turnlog.runtime.postgres.paging import PageSize
 from turnlog.runtime.worker.groups import committed_offsets, group_of
 from turnlog.schemas.records.removal import Part, RemovalRequest
+from turnlog.sinks.lake import filling
+from turnlog.sinks.lake.change import Change
+from turnlog.sinks.lake.worker import open_lake
 
 
 def write(cluster, count, tenant="acme", text="", **options):
@@ -78,7 +83,7 @@ def test_an_old_log_is_copied_and_two_workers_go_on_through_kills_and_a_freeze(p
 def test_erasure_and_expiry_reach_every_file_by_the_time_that_erase_says(pipeline):
     folder = pipeline.home / "lake"
     write(pipeline, 3, text="secret-old", chat_id="private", created_at=datetime.now(UTC) - timedelta(days=70))
-    worker = start_lake(pipeline)
+    worker = start_lake(pipeline, TURNLOG_LAKE_ERASURE_SECONDS=str(2 * ERASURE_S))
     write(pipeline, 20)
     write(pipeline, 3, text="secret-new", chat_id="private")
     write(pipeline, 2, text="secret-idle", chat_id="idle")
@@ -101,14 +106,55 @@ def test_erasure_and_expiry_reach_every_file_by_the_time_that_erase_says(pipelin
     [said] = pipeline.json("erase", "private", "--tenant", "acme", "--yes", "--json")
 
     left_s = (datetime.fromisoformat(said["lakeForgetsBy"]) - datetime.now(UTC)).total_seconds()
-    assert 0 < left_s <= ERASURE_S + 2
-    eventually(lambda: not lake_files_with(folder, "secret"))
+    assert 0 < left_s <= 3 * ERASURE_S
+    time.sleep(left_s)
+    assert not lake_files_with(folder, "secret")
     assert not lake_files_with(folder, gone_id)
     await_same_rows(pipeline, 28)
 
     worker.kill()
-    pipeline.sql("UPDATE turnlog_lake SET current_at = current_at - interval '1 hour'")
+    pipeline.sql("UPDATE turnlog_lake SET current_at = current_at - interval '2 minutes'")
     assert "the lake is stopped or behind" in pipeline.run("erase", "c1", "--tenant", "acme", "--yes").stdout
+
+
+def test_chats_that_are_erased_or_go_on_while_the_lake_is_filled(pipeline, monkeypatch):
+    monkeypatch.setattr(filling, "_QUERY_SIZE", PageSize(15))
+    monkeypatch.setattr(filling, "_PAGE_BYTES", 1)
+    write(pipeline, 70)
+    eventually(lambda: pipeline.count("acme") == 70)
+    lake = open_lake(pipeline.settings)
+    # The worker then only appends, and this test is the keeper.
+    pipeline.sql("UPDATE turnlog_lake SET keeper = 'test', kept_until = 'infinity'")
+    start_lake(pipeline)
+
+    with closing(Database(pipeline.settings)) as database:
+        filling.fill_page(Change(lake, lambda: None), database, pipeline.settings)
+        assert len(lake_rows(lake.url)) == 15
+        write(pipeline, 14)
+        for chat_id in ("c0", "c1", "c5"):  # copied, half copied, and not copied yet
+            pipeline.run("erase", chat_id, "--tenant", "acme", "--yes")
+        pipeline.sql("UPDATE turnlog_lake SET filled_to = NULL")  # as after a kill that has lost the position
+        while not lake.counter(FILLED):
+            filling.fill_page(Change(lake, lambda: None), database, pipeline.settings)
+    pipeline.sql("UPDATE turnlog_lake SET kept_until = '-infinity'")
+    await_same_rows(pipeline, 4 * 12 + 3)
+
+
+def test_the_lake_goes_on_after_growth_unless_kafka_has_forgotten_it(cluster):
+    for partitions in (3, 4):
+        workers = [cluster.start(role, TURNLOG_WORKER_ID="") for role in ("stamper", "sink")]
+        workers.append(start_lake(cluster, TURNLOG_WORKER_ID=""))
+        write(cluster, 20)
+        await_same_rows(cluster, 20 * (partitions - 2))
+        for worker in workers:
+            worker.terminate()
+            worker.wait()
+        if partitions == 3:
+            assert "lake" not in cluster.run("grow", partitions).stdout
+    admin = kafka.admin(cluster.settings)
+    [deleted] = admin.delete_consumer_groups([group_of(cluster.settings, "sinks.turnlog-lake")]).values()
+    deleted.result()
+    assert "the lake will not go on" in cluster.run("grow", 4).stdout
 
 
 def test_the_consumer_group_shows_only_what_is_committed(pipeline):

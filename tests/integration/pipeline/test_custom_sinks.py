@@ -1,8 +1,10 @@
 """The manual's own sink, which relays rows to a topic."""
 
 import json
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing, suppress
 
 import pytest
 from confluent_kafka import murmur2
@@ -43,7 +45,7 @@ def test_the_relay_gets_each_row_in_order_through_a_void_block_an_error_and_a_re
     settings, admin = cluster.settings, kafka.admin(cluster.settings)
     relayed = kafka.Partition(f"{settings.topic_prefix}-rows", 0)
     admin.create_topics([NewTopic(relayed.topic, 1)])[relayed.topic].result()
-    [example] = examples("docs/sinks.md", "py")
+    example, _ = examples("docs/sinks.md", "py")
 
     def start(script):
         command = [sys.executable, "-P", "-c", script.replace("my-rows", relayed.topic)]
@@ -132,3 +134,22 @@ def test_a_sink_that_would_not_write_is_refused_before_it_gets_a_row(sink):
 def test_a_name_that_cannot_be_a_consumer_groups_is_refused():
     with pytest.raises(SettingsError, match="letters, digits"):
         run_sink("my sink", object(), settings=Settings())
+
+
+def test_the_manuals_copy_has_each_row_once_although_kafka_forgets_its_position(cluster):
+    _, example = examples("docs/sinks.md", "py")
+    cluster.start("stamper")
+
+    def copied_ids():
+        with closing(sqlite3.connect(cluster.home / "rows.db")) as database, suppress(sqlite3.OperationalError):
+            return sorted(json.loads(text)["id"] for (text,) in database.execute("SELECT json FROM rows"))
+
+    written = []
+    for name in ("copy", "renamed"):
+        with EventLogWriter("acme", settings=cluster.settings) as writer:
+            written += [writer.write("note", chat_id=f"c{number}") for number in range(20)]
+        command = [sys.executable, "-P", "-c", example.replace('"copy"', repr(name))]
+        cluster.workers.append(sink := subprocess.Popen(command, env=cluster.environment, cwd=cluster.home))
+        eventually(lambda written=written: set(written) <= set(copied_ids() or ()))
+        sink.kill()
+        assert copied_ids() == sorted(written)

@@ -179,7 +179,7 @@ def test_the_kubernetes_manifests_fit_its_schemas_and_every_worker_has_probes():
         for each in built
         if each["kind"] == "Deployment"
     }
-    assert len(workers) == 6
+    assert len(workers) == 7
     [server] = workers["turnlog-server"]
     server_bytes = int(server["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30
     assert server_bytes > PARSING_PROCESSES * MAX_MEMORY_BYTES

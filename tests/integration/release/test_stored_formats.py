@@ -9,6 +9,7 @@ import shutil
 import tarfile
 from hashlib import sha256
 
+import polars as pl
 import pytest
 from stored.make_sample import make_sample
 
@@ -23,14 +24,18 @@ from turnlog.processors.projector.cursors import standing_of
 from turnlog.producers.delivery.addressing import addressee_of
 from turnlog.producers.delivery.spool import Spool, writer_folders
 from turnlog.readers import EventLog, verify_bundle
+from turnlog.readers.lake import LakeAudit
 from turnlog.replay import MemoryLog, Runs
 from turnlog.runtime.checkpoints import CheckpointStore
+from turnlog.runtime.lake.table import Lake
 from turnlog.runtime.migrate import _apply_migrations, _build_indexes, _create_migrations_table, set_up_roles
 from turnlog.runtime.postgres.connections import connect
 from turnlog.runtime.postgres.migrating import scripts
 from turnlog.runtime.postgres.migrating.indexes import change_indexes
 from turnlog.schemas.avro.block_codec import decode_block
 from turnlog.schemas.avro.codec import ENTITIES, EVENTS
+from turnlog.sinks.lake.change import Change
+from turnlog.sinks.lake.purging import purge
 
 STORED = ROOT / "tests/stored"
 TODAY = "today"
@@ -187,6 +192,17 @@ class TestWhatTheFirstReleaseDidNotStore:
             assert [(each.name, each.value, each.by) for each in log.scores()] == [("helpful", False, "ann")]
             assert [each.chat_id for each in log.errors()] == ["rated"]
             assert [(hit.chat_id, hit.message_id) for hit in log.search("order 1042").hits] == [("rated", "m")]
+
+    def test_the_lake_verifies_and_its_waiting_tombstone_is_carried_out(self, sample, restored, tmp_path):
+        lake = Lake(str(shutil.copytree(sample / "lake", tmp_path / "lake")))
+        assert pl.read_delta(f"{lake.url}/_usage").filter(tenant_id="billed")["input_tokens"].sum() == 111
+        purge(Change(lake, lambda: None), lake.data_files())
+        rows = pl.read_delta(lake.url).sort("tenant_id", "chat_id", "sequence_number")
+        assert rows.filter(tenant_id="lake")["event_type"].to_list() == ["note", "turnlog.erased"]
+        audit = LakeAudit(settings=restored.override(lake_url=lake.url))
+        [results] = audit.check(rows.to_arrow().to_batches())
+        assert results["damage"].null_count == len(results)
+        assert sum(results["anchored_rows"].to_pylist()) == rows["chat_id"].count() > 20
 
     def test_a_held_row(self, restored):
         with connect(restored) as connection:

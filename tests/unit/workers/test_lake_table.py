@@ -1,6 +1,7 @@
 """The lake's table in a folder, with its workers' steps taken by hand."""
 
 import random
+import time
 from datetime import date
 
 import polars as pl
@@ -8,7 +9,6 @@ import pyarrow.compute as pc
 import pytest
 from deltalake import DeltaTable
 
-from support.stacks import eventually
 from turnlog.runtime.lake import files
 from turnlog.runtime.lake.columns import as_table, as_tuples
 from turnlog.runtime.lake.files import LARGE_BYTES, DataFile
@@ -21,8 +21,7 @@ from turnlog.sinks.lake.appending import Appender
 from turnlog.sinks.lake.change import Change
 from turnlog.sinks.lake.merging import merge, merges_of
 from turnlog.sinks.lake.purging import purge
-from turnlog.sinks.lake.sweeping import Sweeper
-from turnlog.sinks.lake.timing import Timing
+from turnlog.sinks.lake.sweeping import sweep
 
 DAY_US = 86_400_000_000
 START_US = 20_000 * DAY_US
@@ -81,10 +80,37 @@ def test_a_worker_follows_the_counters_without_reading_the_log_for_each(lake, mo
 def test_a_file_that_the_sweep_has_deleted_is_never_committed(lake):
     frozen = Lake(lake.url)
     added = frozen.files.write(as_table([Row.of("note")], 0))
-    sweeper = Sweeper(lake, Timing(0, 0, 0, 0, 0))
-    eventually(lambda: sweeper.sweep(lambda: None) or not lake.files.exists(added[0].path), 5)
+    sweep(lake, 60, lambda: None)
+    assert lake.files.exists(added[0].path)
+    sweep(lake, 0, lambda: None)
+    assert not lake.files.exists(added[0].path)
     with pytest.raises(StaleStateError, match="sweeps"):
         frozen.commit({offset_counter(0): (0, 1)}, added)
+
+
+def test_merged_files_outlast_the_short_grace_until_a_purge_is_as_old(lake):
+    def paths_after_sweep(grace_s):
+        time.sleep(0.05)
+        deletions = []
+        before = lake.files.written_at().keys()
+        sweep(Lake(lake.url), grace_s, lambda: deletions.append(None))
+        after = lake.files.written_at().keys()
+        assert len(deletions) == len(before - after)
+        return len(after)
+
+    append(lake, [Row.of("note", id="private")])
+    append(lake, [Row.of("note", id="other", chat_id="other")])
+    merge(change_of(lake), *merges_of(lake.data_files()))
+    assert paths_after_sweep(0) == 3
+    append(lake, [Row.of(ERASED, {"by": "me"}, 2, id="tombstone")])
+    purge(change_of(lake), lake.data_files())
+    assert [paths_after_sweep(grace_s) for grace_s in (60, 0, 0)] == [6, 2, 2]
+    assert ids_in(lake) == ["other", "tombstone"]
+
+
+def test_made_up_dates_make_few_files(lake):
+    append(lake, [Row.of("note", None, n, created_at_us=n * 20 * DAY_US) for n in range(1, 5000)])
+    assert 36 < len(lake.data_files()) < 70
 
 
 def test_a_slow_merge_cannot_bring_back_what_another_keeper_has_purged(lake):
@@ -131,7 +157,9 @@ def test_removals_leave_what_a_plain_list_would_keep(lake, seed):
 @pytest.mark.parametrize("commit_bytes", [20_000, MIB, 30 * MIB, 100 * MIB])
 def test_merging_keeps_few_small_files_and_rewrites_little(commit_bytes):
     def file_of(size):
-        return DataFile(f"month=m/rows-{size}-{random.randbytes(16).hex()}.parquet", "m", 0, (None, None), (None, None))
+        return DataFile(
+            f"period=m/rows-{size}-{random.randbytes(16).hex()}.parquet", "m", 0, (None, None), (None, None)
+        )
 
     present, rewritten, commits = set(), 0, 1000
     for _ in range(commits):
