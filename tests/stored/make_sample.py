@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +28,7 @@ from support.spans import read, request, span
 from support.stacks import eventually, running_stack
 from support.truthful_model import TruthfulModel
 from turnlog.operations.projections import LiveProjections
+from turnlog.operations.removal import retention
 from turnlog.operations.removal.erasure import Eraser
 from turnlog.producers import EventLogWriter, record_score
 from turnlog.readers import EventLog
@@ -150,6 +152,19 @@ def await_workers(stack):
     eventually(lambda: not stack.sql("SELECT 1 FROM turnlog_stale_chats"), PATIENCE_S)
 
 
+def save_exports(settings, folder):
+    """Have retention export a user's chat, with its ties to that user."""
+    long_ago = datetime.now(UTC) - timedelta(days=9)
+    with EventLogWriter("archived", settings=settings) as writer, EventLog("archived", settings=settings) as log:
+        event_id = writer.write("session.labelled", {"userId": "ann"}, chat_id="old", created_at=long_ago)
+        log.wait_for("old", event_id, PATIENCE_S)
+        eventually(lambda: list(log.chats()), PATIENCE_S)
+    await_signature(settings, "archived", "old")
+    [expiry] = retention.expire(settings, retention.Policy("archived", timedelta(days=1), str(folder)))
+    assert not expiry.problem
+    await_signature(settings, "archived", "old")
+
+
 def save_lake(stack, folder):
     """Save a lake that was filled from Postgres, and that ends with a tombstone which is still to be carried out."""
     settings = stack.settings.override(lake_url=str(folder))
@@ -241,6 +256,7 @@ def make_sample(home, folder):
         settings = stack.settings
         write_chats(settings)
         write_bills(settings)
+        save_exports(settings, folder / "archive")
         write_runs(settings)
         roll_checkpoints_up(settings)
         await_workers(stack)

@@ -20,6 +20,8 @@ from support.model_server import ModelServer, Reply
 from support.stacks import own_cluster
 from turnlog.integrations.openai_agents import TurnlogSession
 from turnlog.integrity.chain import row_hash
+from turnlog.operations.removal.archive import Archive
+from turnlog.operations.removal.subjects import Subject
 from turnlog.processors.projector.cursors import standing_of
 from turnlog.producers.delivery.addressing import addressee_of
 from turnlog.producers.delivery.spool import Spool, writer_folders
@@ -203,6 +205,13 @@ class TestWhatTheFirstReleaseDidNotStore:
         [results] = audit.check(rows.to_arrow().to_batches())
         assert results["damage"].null_count == len(results)
         assert sum(results["anchored_rows"].to_pylist()) == rows["chat_id"].count() > 20
+
+    def test_an_export_verifies_and_is_found_by_its_user(self, sample):
+        archive = Archive(str(sample / "archive"), "archived")
+        assert [each.chat_id for each in archive.ties(Subject("user", "ann")).values()] == ["old"]
+        [bundle] = (sample / "archive").rglob("*.jsonl")
+        assert archive.files(["old"]) == {bundle.name: "old"}
+        assert verify_bundle(bundle.read_bytes().splitlines(), (sample / "public-keys.pem").read_bytes()).rows == 1
 
     def test_a_held_row(self, restored):
         with connect(restored) as connection:
