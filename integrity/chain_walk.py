@@ -152,6 +152,8 @@ class ChainWalk:
             number = self.last_number + 1
             prev_hash = self.head_hash
 
+        if 0 < row.sequence_number == self.last_number:
+            return Damage(row.sequence_number, "inserted", f"row {row.sequence_number} is there twice")
         if row.sequence_number != number:
             return Damage(number, "missing", f"row {number} is missing; the next one stored is {row.sequence_number}")
         if row.prev_hash != prev_hash:

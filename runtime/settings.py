@@ -30,6 +30,7 @@ _WHOLE_NUMBER = re.compile(r"[0-9]{1,19}|[0-9]{1,3}([,_][0-9]{3}){1,6}")
 _TOPIC_PREFIX = re.compile(r"[A-Za-z0-9._-]{1,120}")
 # Engines disagree on how other characters are escaped.
 _PLAIN_S3_URL = re.compile(r"s3://[A-Za-z0-9._-]+(/[A-Za-z0-9._=-]+)*/?")
+_PATTERN_CHARS = re.compile(r"[][?*]")
 _SPOOL_NAME_CHARS = 16
 
 log = logging.getLogger(__name__)
@@ -229,7 +230,10 @@ class Settings:
             return url.rstrip("/")
         if "://" in url:
             raise SettingsError("TURNLOG_LAKE_URL must be a folder or an s3:// URL of letters, digits and ._-=/")
-        return str(Path(url).expanduser().resolve())
+        folder = Path(url).expanduser().resolve()
+        if folder.is_file() or _PATTERN_CHARS.search(str(folder)):
+            raise SettingsError(f"TURNLOG_LAKE_URL must be a folder without any of []?* in its path, unlike {folder}")
+        return str(folder)
 
     def _from_local_stack(self, name: str) -> str:
         try:

@@ -96,7 +96,8 @@ def _print_gone(arguments: Namespace, eraser: Eraser, figures: Mapping[str, obje
         return
     print(f"erased {amount} from Postgres and the artifact store")
     if lake and lake.forgets_by:
-        print(f"the lake will have deleted its last copy by {lake.forgets_by.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC")
+        time = f"{lake.forgets_by.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        print(f"the lake will have deleted its last copy by {time}, if it keeps running")
     elif lake:
         print("the lake is stopped or behind, and keeps its copy until `turnlog run lake` has caught up")
     if forgets_by:

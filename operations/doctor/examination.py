@@ -6,6 +6,7 @@ from contextlib import closing
 from turnlog.operations.doctor.files import check_keys, check_store
 from turnlog.operations.doctor.findings import Finding, Remark, findings_of
 from turnlog.operations.doctor.kafka import check_kafka, check_registry
+from turnlog.operations.doctor.lake import check_lake_address, check_lake_progress
 from turnlog.operations.doctor.needs import NEEDS, OPERATOR, Needs
 from turnlog.operations.doctor.postgres import check_postgres
 from turnlog.operations.doctor.trip import check_trip
@@ -32,6 +33,10 @@ def examine(settings: Settings, role: str = OPERATOR, timeout_s: float = 60) -> 
         of_kafka = list(_kafka_findings(settings, needs, database if is_usable else None))
         yield from of_kafka
         yield from _file_findings(settings, needs)
+        if is_usable and role == "lake":
+            yield from findings_of("lake", check_lake_address(settings, database))
+        if is_usable and role in ("lake", OPERATOR):
+            yield from findings_of("lake", check_lake_progress(database))
         if role != OPERATOR:
             return
         if is_usable and _are_sound(of_kafka):

@@ -67,8 +67,7 @@ def as_table(rows: Sequence[Row], first_arrival: int | None) -> pa.Table:
     durations = pa.array(values.pop("duration_ms"), pa.float64())
     columns = {field.name: _column(values.get(field.name, ()), field.type, len(rows)) for field in SCHEMA}
     columns["duration_ms"] = durations.cast(columns["duration_ms"].type, safe=False)
-    # Without a time zone, Arrow needs no database of zones and is faster.
-    columns["day"] = columns["created_at"].cast(pa.timestamp("us")).cast(pa.date32())
+    columns["day"] = _days_of(columns["created_at"])
     columns["period"] = _periods_of(columns["day"])
     return pa.table(columns, SCHEMA)
 
@@ -76,6 +75,11 @@ def as_table(rows: Sequence[Row], first_arrival: int | None) -> pa.Table:
 def _column(values: Sequence[Any], kind: pa.DataType, length: int) -> pa.Array:
     is_unset = not values or (values[0] is None and values.count(None) == length)
     return pa.nulls(length, kind) if is_unset else pa.array(values, kind)
+
+
+def _days_of(times: pa.Array) -> pa.Array:
+    # Without a time zone, Arrow needs no database of zones and is faster.
+    return times.cast(pa.timestamp("us")).cast(pa.date32())
 
 
 def _periods_of(days: pa.Array) -> pa.Array:
@@ -91,12 +95,16 @@ def _period_of(day: date, today: date) -> str:
 
 
 def as_tuples(batch: pa.RecordBatch | pa.Table) -> Iterator[tuple[Any, ...]]:
-    """Yield the values of Row's fields for each row, and after them the payload's copy if there is an exact one."""
+    """Yield the values of Row's fields for each row, and after them the payload's copy if there is an exact one.
+
+    A row whose `day` is not that of its time loses its hash. No hash covers that column, but queries select by it.
+    """
     # Each engine has its own types for text.
     columns = {name: batch[name].cast(SCHEMA.field(name).type) for name in (*_ROW_COLUMNS, "payload_exact")}
     exact = columns.pop("payload_exact")
     copy = pc.if_else(exact.is_valid(), columns["payload"], None)
     columns["payload"] = pc.coalesce(exact, columns["payload"])
+    columns["row_hash"] = pc.if_else(pc.equal(batch["day"], _days_of(columns["created_at"])), columns["row_hash"], None)
     columns["created_at"] = columns["created_at"].cast(pa.int64())
     for name, empty in _NEVER_NONE.items():
         columns[name] = columns[name].fill_null(empty)

@@ -108,7 +108,8 @@ class Files:
 
     def read(self, file: DataFile, columns: list[str] | None = None, where: pc.Expression = None) -> pa.Table:
         """Return the file's rows that match, with all or some of their columns."""
-        with as_outage(), self._system.open(f"{self._root}/{file.path}", cache_type="none") as source:
+        what = f"the lake's file {file.path} (if it is damaged or lost, delete the lake, and it is filled again)"
+        with as_outage(what), self._system.open(f"{self._root}/{file.path}", cache_type="none") as source:
             table = pq.read_table(source, columns=columns, filters=where, schema=_STORED, use_threads=False)
         return table.append_column("period", pa.repeat(file.period, len(table)))
 
@@ -159,11 +160,11 @@ def now_ms() -> int:
 
 
 @contextmanager
-def as_outage() -> Iterator[None]:
+def as_outage(what: str = "the lake") -> Iterator[None]:
     """Turn a failure of the store into StoreUnavailableError. Its three clients have no base error in common."""
     try:
         yield
     except TurnlogError:
         raise
     except Exception as error:
-        raise StoreUnavailableError(f"the lake: {error}") from error
+        raise StoreUnavailableError(f"{what}: {error}") from error

@@ -12,7 +12,7 @@ CREATE TABLE turnlog_lake (
     kept_until  timestamptz NOT NULL DEFAULT '-infinity',
     -- The lake has every row that Postgres had at this time.
     current_at  timestamptz,
-    -- How long a removal takes to leave its files.
+    -- How long a removal takes to leave its files. It is NULL while no keeper is at work.
     erasure_s   integer
 );
 CALL turnlog_protect('turnlog_lake', 'turnlog_lake', 'turnlog_server');

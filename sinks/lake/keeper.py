@@ -4,12 +4,12 @@ import logging
 import threading
 import time
 import uuid
-from contextlib import closing
+from contextlib import suppress
 
 from turnlog.runtime import Settings, metrics
 from turnlog.runtime.lake.table import FILLED, Lake
 from turnlog.runtime.postgres.connections import Database
-from turnlog.runtime.postgres.tables.lake import lag_s, note_current, take_turn
+from turnlog.runtime.postgres.tables.lake import give_up_turn, lag_s, note_current, take_turn
 from turnlog.runtime.worker.health import HEALTH
 from turnlog.runtime.worker.loop import RECOVERABLE
 from turnlog.runtime.worker.step import StaleStateError
@@ -52,17 +52,30 @@ class Keeper:
 
     def run(self) -> None:
         """Do rounds until the worker is to stop. An outage is waited out, and any other error is raised."""
-        with closing(self._database):
+        try:
             while not self._stop.is_set():
-                try:
-                    has_more = self.do_round()
-                    HEALTH.beat(self._role, None, _LOOP_NAME)
-                except RECOVERABLE as error:
-                    log.warning("the lake's upkeep starts again: %s", error)
-                    HEALTH.beat(self._role, str(error), _LOOP_NAME)
-                    has_more = False
-                if not has_more:
+                if not self._try_round():
                     self._stop.wait(self._timing.round_s)
+        finally:
+            self._give_up_turn()
+            self._database.close()
+
+    def _try_round(self) -> bool:
+        try:
+            has_more = self.do_round()
+        except RECOVERABLE as error:
+            log.warning("the lake's upkeep starts again: %s", error)
+            HEALTH.beat(self._role, str(error), _LOOP_NAME)
+            self._give_up_turn()
+            # Each failed try may leave files behind, until a sweep takes them.
+            self._stop.wait(self._timing.gather_s)
+            return False
+        HEALTH.beat(self._role, None, _LOOP_NAME)
+        return has_more
+
+    def _give_up_turn(self) -> None:
+        with suppress(*RECOVERABLE):
+            give_up_turn(self._database.connection, self._id)
 
     def do_round(self) -> bool:
         """Do what is due if this worker has the turn, and return whether more is to do at once."""

@@ -31,7 +31,7 @@ class LakePromise(NamedTuple):
     """When the lake will have deleted its last copy of what is removed now."""
 
     forgets_by: datetime | None
-    """None while the lake is stopped or behind."""
+    """None while the lake is stopped, behind or failing."""
 
     def as_json(self) -> dict[str, object]:
         """Return the field as the command line and the HTTP API show it."""
@@ -66,6 +66,11 @@ def take_turn(connection: Connection, table_id: str, keeper: str, seconds: float
     return bool(fetch(connection, _TAKE_TURN, {"table": table_id, "keeper": keeper, "seconds": seconds}))
 
 
+def give_up_turn(connection: Connection, keeper: str) -> None:
+    """If this worker has the turn, free it for another, and promise no erasure until a keeper has done a round."""
+    connection.execute("UPDATE turnlog_lake SET kept_until = '-infinity', erasure_s = NULL WHERE keeper = %s", [keeper])
+
+
 def lag_s(connection: Connection, table_id: str) -> float:
     """Return how long ago the lake was last current, or infinity if it never was.
 
@@ -74,7 +79,7 @@ def lag_s(connection: Connection, table_id: str) -> float:
     query = "SELECT date_part('epoch', now() - current_at) FROM turnlog_lake WHERE table_id = %s AND NOT is_outdated"
     found = fetch(connection, query, [table_id])
     if not found:
-        raise TurnlogError("the lake is outdated, or the log has another one now; all workers must share one store")
+        raise TurnlogError("this table is outdated, or is not the one in `turnlog_lake` any more")
     [(seconds,)] = found
     return float("inf") if seconds is None else float(seconds)
 

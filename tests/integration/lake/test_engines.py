@@ -40,6 +40,8 @@ def write_history(cluster, tenant):
             writer.write("tool.started", {"toolName": "search"}, created_at=began, **of_call)
             writer.write("tool.completed", created_at=began + timedelta(milliseconds=10 + number), **of_call)
             writer.write("harness.model.responded", call(100 + number), created_at=began, chat_id=of_call["chat_id"])
+        for event_type in ("tool.started", "tool.completed"):  # imported without their times
+            writer.write(event_type, {"toolName": "untimed"}, chat_id="c1", tool_call_id="u", created_at=NOW)
         usage = {"gen_ai.request.model": "gpt-4o", "gen_ai.usage.input_tokens": 50, "gen_ai.usage.output_tokens": 5}
         tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "lookup"}
         spans = [span(1, None, usage, trace=9), span(2, 1, usage, trace=9), span(3, 1, tool, trace=9, during=(1, 3))]
@@ -71,7 +73,7 @@ def test_the_manuals_queries_give_the_figures_of_costs_and_tools(cluster, monkey
         return sorted((name, x["name"], x["calls"], x["p95Ms"]) for name, x in lines)
 
     eventually(lambda: (cluster.home / "lake/_usage/_delta_log").exists())
-    eventually(lambda: sum(calls for _, _, calls, _ in tools()) == 2 * 42)
+    eventually(lambda: sum(calls for _, _, calls, _ in tools()) == 2 * 43)
     await_same_rows(cluster, len(postgres_rows(cluster)))
     assert sorted(answer(tools_query)) == [(*line[:3], pytest.approx(line[3], abs=0.01)) for line in tools()]
 
@@ -97,26 +99,26 @@ def test_the_audit_finds_each_kind_of_damage_and_none_in_an_intact_lake(cluster)
     settings = cluster.settings.override(artifact_url=str(cluster.home / "artifacts"))
     cluster.run("checkpoints", "new-key")
     cluster.start("stamper"), cluster.start("sink"), start_lake(cluster)
-    chats = ["altered", "cut", "gap", "gone", "doubled", "stray", "erased", "intact"]
+    chats = ["altered", "cut", "gap", "gone", "doubled", "hidden", "stray", "erased", "intact"]
     with EventLogWriter("acme", settings=settings) as writer:
         writer.write("note")
         for number in range(5):
             for chat in chats:
                 writer.write("note", {"text": "a\0b" * number}, chat_id=chat, duration_ms=0.1 + number)
-    await_same_rows(cluster, 41)
+    await_same_rows(cluster, 46)
     with pytest.raises(TurnlogError, match=r"no checkpoints|still being filled"):
         LakeAudit(settings=settings)
     cluster.start("checkpointer")
     cluster.run("erase", "erased", "--tenant", "acme", "--yes")
-    await_same_rows(cluster, 37)
+    await_same_rows(cluster, 42)
     with EventLog("acme", settings=settings) as log:
-        eventually(lambda: sum(result.anchored_rows for result in log.verify_all()) == 36)
+        eventually(lambda: sum(result.anchored_rows for result in log.verify_all()) == 41)
 
     audit = LakeAudit(settings=settings)
     rows = pl.read_delta(audit.url, version=audit.version)
     results = results_of(audit, rows).values()
     assert [line["damage"] for line in results] == [None] * len(chats)
-    assert sum(line["anchored_rows"] for line in results) == 36
+    assert sum(line["anchored_rows"] for line in results) == 41
 
     def row(chat, *numbers):
         return (pl.col("chat_id") == chat) & pl.col("sequence_number").is_in(numbers)
@@ -128,12 +130,14 @@ def test_the_audit_finds_each_kind_of_damage_and_none_in_an_intact_lake(cluster)
             rows.filter(row("stray", 3)).with_columns(sequence_number=pl.lit(None, pl.Int64)),
         ]
     ).with_columns(actor_id=pl.when(row("altered", 2)).then(pl.lit("someone")))
+    damaged = damaged.with_columns(day=pl.when(row("hidden", 2)).then(pl.date(2020, 1, 1)).otherwise("day"))
     assert {chat: line["damage"] for chat, line in results_of(audit, damaged).items()} == {
         "altered": "altered",
         "cut": "truncated",
         "gap": "missing",
         "gone": "removed",
-        "doubled": "missing",
+        "doubled": "inserted",
+        "hidden": "altered",
         "stray": "inserted",
         "erased": None,
         "intact": None,

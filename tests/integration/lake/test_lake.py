@@ -16,6 +16,7 @@ from support.buckets import use_local_s3
 from support.lakes import ERASURE_S, await_current, await_same_rows, lake_files_with, lake_rows, start_lake
 from support.poolers import free_port
 from support.stacks import eventually
+from turnlog.operations.doctor.examination import examine
 from turnlog.operations.removal.erasure import Eraser
 from turnlog.producers import EventLogWriter
 from turnlog.runtime import kafka
@@ -83,7 +84,7 @@ def test_an_old_log_is_copied_and_two_workers_go_on_through_kills_and_a_freeze(p
 def test_erasure_and_expiry_reach_every_file_by_the_time_that_erase_says(pipeline):
     folder = pipeline.home / "lake"
     write(pipeline, 3, text="secret-old", chat_id="private", created_at=datetime.now(UTC) - timedelta(days=70))
-    worker = start_lake(pipeline, TURNLOG_LAKE_ERASURE_SECONDS=str(2 * ERASURE_S))
+    start_lake(pipeline, TURNLOG_LAKE_ERASURE_SECONDS=str(2 * ERASURE_S))
     write(pipeline, 20)
     write(pipeline, 3, text="secret-new", chat_id="private")
     write(pipeline, 2, text="secret-idle", chat_id="idle")
@@ -112,9 +113,12 @@ def test_erasure_and_expiry_reach_every_file_by_the_time_that_erase_says(pipelin
     assert not lake_files_with(folder, gone_id)
     await_same_rows(pipeline, 28)
 
-    worker.kill()
-    pipeline.sql("UPDATE turnlog_lake SET current_at = current_at - interval '2 minutes'")
-    assert "the lake is stopped or behind" in pipeline.run("erase", "c1", "--tenant", "acme", "--yes").stdout
+    for file in lake_files_with(folder, "c1"):
+        if file.name.startswith("rows-"):
+            file.write_bytes(b"damaged")
+    pipeline.run("erase", "c1", "--tenant", "acme", "--yes")
+    eventually(lambda: "if it is damaged" in pipeline.said("lake"))
+    assert "the lake is stopped or behind" in pipeline.run("erase", "c2", "--tenant", "acme", "--yes").stdout
 
 
 def test_chats_that_are_erased_or_go_on_while_the_lake_is_filled(pipeline, monkeypatch):
@@ -199,6 +203,7 @@ def test_a_lake_that_has_missed_rows_stops_and_a_deleted_one_is_filled_again(pip
     [
         ("gs://bucket", "a folder or an s3:// URL"),
         ("s3://b/a%20b", "of letters"),
+        ("{home}/q[1]", "without any of"),
         ("{home}", "must name an empty place"),
     ],
 )
@@ -215,8 +220,13 @@ def test_a_second_lake_and_one_that_repair_has_outdated_are_refused(cluster):
     assert "this log has its lake at" in cluster.said("lake")
     assert not (cluster.home / "second").exists()
 
+    elsewhere = cluster.settings.override(lake_url=str(cluster.home / "second"))
+    assert any("has its lake at" in each.message for each in examine(elsewhere, "lake") if each.verdict == "problem")
+    assert "it is current" in cluster.run("doctor", "--role", "lake").stdout
+
     worker.terminate()
     worker.wait()
+    assert "it is stopped" in cluster.run("doctor", "--role", "lake").stdout
     cluster.sql("UPDATE turnlog_sink_offsets SET next_offset = 5")
     assert "the lake will not go on" in cluster.run("repair", "--yes").stdout
     assert start_lake(cluster).wait(60) == 1
