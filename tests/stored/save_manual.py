@@ -10,11 +10,9 @@ import sys
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
-from support.manual import CODE_BLOCK, SAVED_PAGE_SUFFIX, TODAY, without_code_blocks
+from support.manual import CODE_BLOCK, LANGUAGES, SAVED_PAGE_SUFFIX, TODAY, without_code_blocks
 from support.public_names import PACKAGES, public_names
 
-LANGUAGES = ("python", "bash", "output", "sql", "json")
-"""The tests use the blocks in these languages."""
 _CODE_SPAN = re.compile(r"`([^`]+)`")
 # This matches `Runs`, `log.fold(name)`, `await writer.flush_async()` and `settings=Settings.load()`, but no command.
 _NAME_OR_CALL = re.compile(r"(await |@|\w+=)?(?P<dotted>[\w.]+)(\(.*\))?", re.DOTALL)

@@ -12,6 +12,8 @@ RELEASED_MANUALS = sorted((ROOT / "tests/stored").glob("manual-*"))
 """Each of these folders holds what `tests/stored/save_manual.py` kept of one release's manual."""
 SAVED_PAGE_SUFFIX = ".txt"
 """A saved page ends in this after its own name, so that no formatter takes it for Markdown."""
+LANGUAGES = ("python", "bash", "output", "sql", "json")
+"""The tests use the blocks in these languages."""
 CODE_BLOCK = re.compile(r"```(?P<language>\w*)\n(?P<code>.*?)```", re.DOTALL)
 
 
@@ -38,6 +40,10 @@ class Manual:
         """Return the code of each of a page's blocks in one language."""
         blocks = CODE_BLOCK.finditer(self.text(page))
         return [block["code"] for block in blocks if block["language"] == language]
+
+    def all_examples(self):
+        """Return the examples that the tests use, each with its page."""
+        return [(page, code) for page in self.pages() for each in LANGUAGES for code in self.examples(page, each)]
 
 
 TODAY = Manual("today", ROOT)

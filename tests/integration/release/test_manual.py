@@ -16,7 +16,8 @@ from support.model_server import ModelServer, model_environment
 from support.stacks import eventually, running_stack
 from turnlog.producers import EventLogWriter
 
-MANUALS = [TODAY, *RELEASED]
+# Until an example changes, the newest release's examples are today's, and need not run twice.
+MANUALS = [TODAY, *(manual for manual in RELEASED if manual.all_examples() != TODAY.all_examples())]
 
 QUERIED_CHAT = "queried"
 LABELLED_CALL = [
