@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from turnlog.integrity.chain_walk import ChainWalk, Verification
+from turnlog.integrity.stretches import Stretch
 from turnlog.readers.verification.anchors import Coverage, SinkOffsets
 from turnlog.readers.verification.chat_check import check_chat
 from turnlog.readers.verification.stored_chats import StoredRow
@@ -83,16 +84,37 @@ class LakeAudit:
         series = self._read_series()
         for tenant_id, of_tenant in groupby(rows, itemgetter(0)):
             coverage = Coverage(tenant_id, series, is_whole=True)
+            signed = _SignedChats(coverage)
             for (_, chat_id), of_chat in groupby(of_tenant, _chat_of):
                 if chat_id is None:
                     continue
-                result = _check(chat_id, of_chat, coverage, self._offsets)
+                result = _check(chat_id, of_chat, signed.stretches_of(chat_id), coverage, self._offsets)
                 damage = (result.damage.kind, result.damage.message) if result.damage else (None, None)
                 yield tenant_id, chat_id, result.rows, result.anchored_rows, *damage
 
     def _read_series(self) -> list[Series]:
         store = CheckpointStore(self._settings)
         return [Series(store, name, None) for name in store.series()]
+
+
+class _SignedChats:
+    """Finds chats in one pass over the checkpoints, since a lookup of its own would unpack a block of every file."""
+
+    def __init__(self, coverage: Coverage) -> None:
+        self._coverage = coverage
+        self._asked_id: str | None = None
+        self._following: Iterator[tuple[str, list[Stretch]]] = iter(())
+        self._current: tuple[str, list[Stretch]] | None = None
+
+    def stretches_of(self, chat_id: str) -> list[Stretch]:
+        # An engine may sort text in another order than the checkpoints do.
+        if self._asked_id is None or chat_id < self._asked_id:
+            self._following = self._coverage.chats(chat_id)
+            self._current = next(self._following, None)
+        self._asked_id = chat_id
+        while self._current and self._current[0] < chat_id:
+            self._current = next(self._following, None)
+        return self._current[1] if self._current and self._current[0] == chat_id else []
 
 
 class _Reading:
@@ -111,8 +133,9 @@ class _Reading:
                 self.unnumbered[chat_id] = row[5]
 
 
-def _check(chat_id: str, rows: Iterable[StoredRow], coverage: Coverage, offsets: SinkOffsets) -> Verification:
+def _check(
+    chat_id: str, rows: Iterable[StoredRow], stretches: list[Stretch], coverage: Coverage, offsets: SinkOffsets
+) -> Verification:
     reading = _Reading(offsets)
     walk = ChainWalk(chat_id, resolve=lambda row: row, has_manifest=lambda _: True)
-    stretches = coverage.stretches_of(chat_id)
     return check_chat(walk, reading.numbered(chat_id, rows), stretches, reading, coverage, None).result

@@ -73,9 +73,9 @@ class Coverage:
         chat = (self._tenant_id, chat_id)
         return [stretch for each in self._series for _, found in each.chats(chat, chat) for stretch in found]
 
-    def chats(self) -> Iterator[tuple[str, list[Stretch]]]:
-        """Yield the id and the stretches of each of the tenant's chats, in order."""
-        bounds = (self._tenant_id, ""), (self._tenant_id, _LAST_CHAT_ID)
+    def chats(self, first_id: str = "") -> Iterator[tuple[str, list[Stretch]]]:
+        """Yield the id and the stretches of each of the tenant's chats, in order, beginning at the given id."""
+        bounds = (self._tenant_id, first_id), (self._tenant_id, _LAST_CHAT_ID)
         found = merge(*(each.chats(*bounds) for each in self._series), key=itemgetter(0))
         for chat_id, of_series in groupby(found, itemgetter(0)):
             yield chat_id, [stretch for _, stretches in of_series for stretch in stretches]

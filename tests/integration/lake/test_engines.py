@@ -83,10 +83,11 @@ def test_the_manuals_queries_give_the_figures_of_costs_and_tools(cluster, monkey
     eventually(lambda: [(name, str(day), *sums) for name, day, *sums in answer(tokens_query)] == billed)
 
 
-def results_of(audit, rows):
+def results_of(audit, rows, *, chats_descend=False):
     """Do as the manual's Spark job does, with two tasks."""
     signed = pl.DataFrame(list(audit.signed_chats()), ["tenant_id", "chat_id"], orient="row")
-    everything = pl.concat([rows, signed], how="diagonal").sort("tenant_id", "chat_id", "sequence_number")
+    everything = pl.concat([rows, signed], how="diagonal")
+    everything = everything.sort("tenant_id", "chat_id", "sequence_number", descending=[False, chats_descend, False])
     results = {}
     for _, share in everything.group_by(pl.col("chat_id").hash() % 2, maintain_order=True):
         batches = pickle.loads(pickle.dumps(audit)).check(share.to_arrow().to_batches(3))
@@ -119,6 +120,7 @@ def test_the_audit_finds_each_kind_of_damage_and_none_in_an_intact_lake(cluster)
     results = results_of(audit, rows).values()
     assert [line["damage"] for line in results] == [None] * len(chats)
     assert sum(line["anchored_rows"] for line in results) == 41
+    assert results_of(audit, rows, chats_descend=True) == results_of(audit, rows)
 
     def row(chat, *numbers):
         return (pl.col("chat_id") == chat) & pl.col("sequence_number").is_in(numbers)
