@@ -70,3 +70,7 @@ CREATE POLICY lake ON turnlog_topics FOR SELECT TO turnlog_lake USING (true);
 CREATE POLICY lake ON turnlog_sink_offsets FOR SELECT TO turnlog_lake USING (true);
 CREATE POLICY lake ON turnlog_indexes FOR SELECT TO turnlog_lake USING (true);
 CREATE POLICY lake ON turnlog_held_rows FOR SELECT TO turnlog_lake USING (true);
+
+-- `doctor` reads these with each worker's login.
+GRANT SELECT ON turnlog_migrations, turnlog_rights, turnlog_projections TO turnlog_lake;
+CREATE POLICY lake ON turnlog_projections FOR SELECT TO turnlog_lake USING (true);

@@ -188,6 +188,6 @@ def test_the_whole_pipeline_runs_with_the_least_rights(secured):
     cluster.run("projections", "audit")
     for worker in workers.values():
         worker.terminate()
-    assert [worker.wait(30) for worker in workers.values()] == [0] * 6
+    assert [worker.wait(30) for worker in workers.values()] == [0] * 7
     said = "".join(map(cluster.said, workers))
     assert [word for word in ("password of", "secret", "hello", "denied", "uthoriz") if word in said] == []

@@ -214,6 +214,7 @@ def test_an_unfit_address_is_refused(cluster, url, message):
 
 
 def test_a_second_lake_and_one_that_repair_has_outdated_are_refused(cluster):
+    cluster.run("migrate")  # with the projections' topics, which `doctor` looks for
     worker = start_lake(cluster)
     await_current(cluster)
     assert start_lake(cluster, "b", TURNLOG_LAKE_URL=str(cluster.home / "second")).wait(60) == 1
