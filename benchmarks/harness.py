@@ -136,13 +136,15 @@ def own_database() -> Iterator[psycopg.Connection]:
     local = Settings.load()
     name = f"bench{next(_cluster_numbers)}"
     url = make_conninfo(local.database_address(), dbname=name)
+    store = local.home / name
+    store.mkdir()
     variables = _variables(
         TURNLOG_DATABASE_URL=url,
         TURNLOG_BOOTSTRAP_SERVERS=local.kafka_address(),
         TURNLOG_TOPIC_PREFIX=name,
         TURNLOG_PARTITIONS=str(PARTITIONS),
         TURNLOG_HTTP_PORT="0",
-        TURNLOG_ARTIFACT_URL=str(local.home / name),
+        TURNLOG_ARTIFACT_URL=str(store),
         # Release 0.1.0 and the peers do not find the login by themselves.
         **kafka_variables(local.kafka_login()),
     )
