@@ -99,8 +99,7 @@ def timed(section: Section, label: str, action: Callable[[], list]) -> list[list
 def scans(options: Options, cluster: Cluster, spark: Client) -> None:
     """Each engine has both cores and a first run that does not count, and all must give the same answer."""
     cluster.database.execute("VACUUM ANALYZE harness_event_log")
-    duckdb.register("events", DeltaTable(cluster.settings.lake_address()).to_pyarrow_dataset())
-    duckdb.sql("CREATE MACRO get_json_object(text, path) AS json_extract_string(text, path)")
+    exec(examples("py")[0], {})
     engines = {
         "Postgres": lambda query: cluster.database.execute(for_postgres(query)).fetchall(),
         "DuckDB": lambda query: duckdb.sql(query).fetchall(),

@@ -59,8 +59,9 @@ def test_the_manuals_queries_give_the_figures_of_costs_and_tools(cluster, monkey
     monkeypatch.setenv("TURNLOG_HOME", str(cluster.home))
 
     def answer(query):
-        monkeypatch.setattr("duckdb.sql", (connection := duckdb.connect()).sql)
-        monkeypatch.setattr("duckdb.register", connection.register)
+        connection = duckdb.connect()
+        for name in ("sql", "register", "read_parquet"):
+            monkeypatch.setattr(duckdb, name, getattr(connection, name))
         exec(examples("docs/lake.md", "py")[0], {})
         return connection.sql(query).fetchall()
 
