@@ -17,7 +17,7 @@ from turnlog.projections.search.texts import (
     text_of_message,
     texts_in,
 )
-from turnlog.projections.search.vectors import vector_of
+from turnlog.projections.search.vectors import Vectors
 from turnlog.projections.search.words import pieces_of
 from turnlog.runtime.postgres.log_table import rows_between
 from turnlog.runtime.postgres.tables.search_table import Head, Position, SearchTable, TextKey
@@ -63,8 +63,8 @@ class SearchBatch:
         entries += self._changed_messages(rows_of_messages)
         entries = self._without_repeats(entries)
         self._table.delete(self._deleted)
-        secret = self._table.secret()
-        self._table.insert(piece for entry in entries for piece in _new_pieces(entry, secret))
+        vectors = Vectors(self._table.secret())
+        self._table.insert(piece for entry in entries for piece in _new_pieces(entry, vectors))
 
     def _entries_in(self, row: Row) -> Iterator[_Entry]:
         texts = texts_in(row)
@@ -166,7 +166,7 @@ def _equal_pieces(before: Text, after: Text) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
 
 
-def _new_pieces(entry: _Entry, secret: bytes) -> Iterator[tuple[Head, int, str]]:
+def _new_pieces(entry: _Entry, vectors: Vectors) -> Iterator[tuple[Head, int, str]]:
     for number, words in enumerate(pieces_of(entry.body)):
         if number == 0 or number >= entry.kept_pieces:
-            yield entry.head, number, vector_of(words, secret)
+            yield entry.head, number, vectors.of(words)

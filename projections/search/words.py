@@ -12,9 +12,11 @@ from functools import lru_cache
 MAX_PHRASE_WORDS = 64
 """A search takes at most this many words. In a script that has no spaces, each character counts as one."""
 
+PIECE_WORDS = 2000
+"""A piece has at most this many words, since a tsvector holds only 1 MB and 16,383 positions."""
+
 _MAX_WORD_CHARS = 100
-# These keep a piece within what a tsvector holds: 1 MB, 16,383 positions, and 256 positions for one word.
-_PIECE_WORDS = 2000
+# A tsvector holds 256 positions for one word.
 _MAX_REPEATS = 255
 _SECTION_CHARS = 500_000
 
@@ -113,8 +115,8 @@ def pieces_of(text: str) -> Iterator[list[bytes]]:
     """
     for start, end in sections_of(text):
         words = words_of(text[start:end])
-        for first in range(0, max(len(words) - MAX_PHRASE_WORDS, 1), _PIECE_WORDS - MAX_PHRASE_WORDS):
-            yield from _with_few_repeats(words[first : first + _PIECE_WORDS])
+        for first in range(0, max(len(words) - MAX_PHRASE_WORDS, 1), PIECE_WORDS - MAX_PHRASE_WORDS):
+            yield from _with_few_repeats(words[first : first + PIECE_WORDS])
 
 
 def _with_few_repeats(words: list[bytes]) -> Iterator[list[bytes]]:
