@@ -4,7 +4,6 @@ The overlays are asked first. Postgres gets one query for the heads, and one for
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -94,10 +93,13 @@ class Lookup:
                     unsure[key] = (asking, overlay)
 
         def stored_events(connection: Connection, keys: Collection[EventKey]) -> dict[EventKey, Earlier]:
-            found = log_table.contents_by_key(_Snapshot(connection), keys)
-            # A held row is the true one, so it comes last and wins over an intruder that has its id.
-            held = ((event.key, event) for event in held_rows.held_events(connection, keys))
-            return {key: _lightened(earlier, *unsure[key]) for key, earlier in chain(found, held)}
+            held = held_rows.held_events(connection, keys)
+            found = {event.key: _lightened(event, *unsure[event.key]) for event in held}
+            for key, earlier in log_table.contents_by_key(_Snapshot(connection), keys):
+                # A held row is the true one, so an intruder that has its id must not even leave a fingerprint.
+                if key not in found:
+                    found[key] = _lightened(earlier, *unsure[key])
+            return found
 
         return known | self._from_postgres(stored_events, unsure)
 

@@ -6,11 +6,13 @@ from hashlib import sha256
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from support.manual import ROOT
 from support.samples import event, events
 from turnlog.integrity.chain import row_hash
 from turnlog.integrity.stamping import Head, stamp
+from turnlog.processors.stamper import lookup
 from turnlog.processors.stamper.lookup import Lookup
 from turnlog.processors.stamper.overlay import Overlay
 from turnlog.processors.stamper.recovery import events_after, heads_after
@@ -177,3 +179,15 @@ def test_recovery_leaves_out_the_events_without_a_chat_that_a_later_erasure_list
     stamping = from_scratch([gone, back, stays, erasure, back])
     assert events_after(rows_of(stamping.verdicts)) == stamping.added
     assert {event_id for _, _, event_id in stamping.added} == {"stays", "x", "back"}
+
+
+def test_an_intruder_leaves_no_fingerprint_under_the_id_of_a_held_row(monkeypatch):
+    true = event(id="a")
+    intruder = replace(true, payload_json=f'{{"text":"{"x" * 5000}"}}')
+    monkeypatch.setattr(lookup.log_table, "contents_by_key", lambda *_: [(true.key, intruder)])
+    monkeypatch.setattr(lookup.held_rows, "held_events", lambda *_: [true])
+    monkeypatch.setattr(Lookup, "_from_postgres", lambda self, query, wanted: query(None, wanted) if wanted else {})
+    overlay = Overlay(Progress(0, 0), 2**20)
+    heads = {(true.tenant_id, true.chat_id): Head(1, bytes(32), "a")}
+    for _ in range(2):
+        assert Lookup(None, "stamped", {0: overlay}).earlier_events({overlay: [true]}, heads) == {true.key: true}
