@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import psycopg
 from aiokafka.errors import IllegalStateError
 from confluent_kafka import KafkaException
 from faust.types import TP
@@ -28,14 +27,14 @@ from turnlog.processors.projector.workarounds.faust_boot import ConsumerOnlyApp
 from turnlog.projections import Projection
 from turnlog.runtime import Settings, kafka, metrics
 from turnlog.runtime.kafka import Partition
-from turnlog.runtime.kafka.registry import RegistryUnavailableError, framing_of
-from turnlog.runtime.postgres.connections import DatabaseUnavailableError, QueryTimeoutError
+from turnlog.runtime.kafka.registry import framing_of
 from turnlog.runtime.postgres.tables import generations
 from turnlog.runtime.topic_setup import state_topics
 from turnlog.runtime.worker.blocks import counted_blocks
 from turnlog.runtime.worker.groups import committed_input_offsets, committed_offsets, group_of
 from turnlog.runtime.worker.health import HEALTH
-from turnlog.runtime.worker.step import PartitionStoppedError, StaleStateError
+from turnlog.runtime.worker.loop import RECOVERABLE
+from turnlog.runtime.worker.step import PartitionStoppedError
 from turnlog.schemas.limits import MIB
 
 _UPKEEP_EVERY_S = 0.5
@@ -114,6 +113,8 @@ class Projector:
         self._committed: dict[int, int] = {}
         self._to_rewind: set[int] = set()
         """The partitions whose consumer must be moved to their position."""
+        self._awaited_offsets: dict[int, int] = {}
+        """The offset that the sink must reach before a partition goes on. Its fetches are dropped, so others go on."""
         self._forget_others_at = math.inf
         self._stop_reasons: dict[int, str] = {}
         """Why each stopped partition is stopped. Such a partition has no position until the next rebalance."""
@@ -160,7 +161,7 @@ class Projector:
             if not self._settle_in():
                 return False
             position = self._positions.get(partition)
-            if position is None or fetch.next_offset <= position:
+            if position is None or fetch.next_offset <= position or partition in self._awaited_offsets:
                 return True
             if fetch.follows > position:  # Faust drops fetches around a rebalance
                 self._to_rewind.add(partition)
@@ -168,8 +169,12 @@ class Projector:
             records = ((offset, value) for offset, _, value in fetch.records)
             blocks = counted_blocks(self.app.framing, Partition(self._settings.stamped_topic, partition), records)
             rows = (row for block in blocks for row in block.rows.as_rows())
-            with metrics.BATCH.labels("projector").time():
-                self._live.apply(partition, fetch.first_offset, rows)
+            try:
+                with metrics.BATCH.labels("projector").time():
+                    self._live.apply(partition, fetch.first_offset, rows)
+            except SinkBehindError:
+                self._awaited_offsets[partition] = fetch.first_offset
+                return True
             self._earlier_places[partition].append((position, self._input_offsets.get(partition)))
             self._positions[partition] = fetch.next_offset
             if blocks and (input_offset := blocks[-1].input_offset) is not None:
@@ -213,6 +218,7 @@ class Projector:
         self._earlier_places = {number: deque() for number in self._positions}
         self._live.arrears = Arrears()
         self._to_rewind = set(self._positions)
+        self._awaited_offsets = {}
         self._changelogs.reconcile(self._positions)
         self._sweeper.forget()
         self._sweeper.plan(self._positions)
@@ -241,6 +247,7 @@ class Projector:
                         if time.monotonic() >= reconcile_at:
                             self._reconcile_and_purge()
                             reconcile_at = time.monotonic() + _RECONCILE_EVERY_S
+                        self._end_waits_for_sink()
                         has_more = self._sweep_and_catch_up()
                     HEALTH.beat("projector", self._standing_problem())
                 await self._rewind()
@@ -255,6 +262,12 @@ class Projector:
             number, reason = next(iter(self._stop_reasons.items()))
             return f"partition {number} is stopped: {reason}"
         return None
+
+    def _end_waits_for_sink(self) -> None:
+        for partition, offset in list(self._awaited_offsets.items()):
+            if self._live.is_flushed(partition, offset):
+                del self._awaited_offsets[partition]
+                self._to_rewind.add(partition)
 
     def _sweep_and_catch_up(self) -> bool:
         """Do a little of each, and return whether there is more to do at once."""
@@ -337,16 +350,7 @@ def _try_again_later() -> Iterator[None]:
     """Swallow an error that may pass. Whatever was written before it can safely be written again."""
     try:
         yield
-    except SinkBehindError:
-        pass
-    except (
-        KafkaException,
-        StaleStateError,
-        psycopg.OperationalError,
-        DatabaseUnavailableError,
-        QueryTimeoutError,
-        RegistryUnavailableError,
-    ) as error:
+    except RECOVERABLE as error:
         if isinstance(error, KafkaException) and error.args[0].fatal():
             raise
         log.warning("the projector will try again: %s", error)

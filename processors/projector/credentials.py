@@ -32,7 +32,8 @@ class _TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
 def credentials(settings: Settings) -> SASLCredentials | OAuthCredentials | SSLCredentials | None:
     """Return the librdkafka security settings in Faust's terms, or None for a plain connection.
 
-    It raises `SettingsError` for a SASL mechanism other than PLAIN, SCRAM and OAUTHBEARER.
+    It raises `SettingsError` for a SASL mechanism other than PLAIN, SCRAM and OAUTHBEARER, and for a client
+    certificate that is not in PEM files.
     """
     given = {**settings.kafka_login(), **settings.kafka}
     protocol = str(given.get("security.protocol", "plaintext")).upper()
@@ -54,6 +55,12 @@ def credentials(settings: Settings) -> SASLCredentials | OAuthCredentials | SSLC
 
 
 def _tls_context(given: Any) -> ssl.SSLContext:
+    has_unreadable_form = given.keys() & {"ssl.certificate.pem", "ssl.key.pem", "ssl.keystore.location"}
+    if has_unreadable_form and not {"ssl.certificate.location", "ssl.key.location"} <= given.keys():
+        raise SettingsError(
+            "the projector takes its client certificate only from PEM files; "
+            "set TURNLOG_KAFKA_SSL_CERTIFICATE_LOCATION and TURNLOG_KAFKA_SSL_KEY_LOCATION instead"
+        )
     context: ssl.SSLContext = create_ssl_context(
         cafile=given.get("ssl.ca.location"),
         cadata=given.get("ssl.ca.pem"),

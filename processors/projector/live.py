@@ -113,7 +113,8 @@ class LiveState:
             after = 0 if standing.rebuilt else seen
             if after < before:
                 if needed_offset:
-                    self._require_flushed(partition, needed_offset)
+                    if not self.is_flushed(partition, needed_offset):
+                        raise SinkBehindError
                     needed_offset = None  # once is enough for all the chats
                 missed = log_table.rows_between(self.database, chat, after, before)
 
@@ -284,10 +285,10 @@ class LiveState:
         self._changelogs.publish(partition, changes.entities)
         self._changelogs.publish(partition, {self._settings.cursors_topic: changes.cursors})
 
-    def _require_flushed(self, partition: int, offset: int) -> None:
+    def is_flushed(self, partition: int, offset: int) -> bool:
+        """Tell whether Postgres has the partition's rows before an offset of the stamped topic."""
         topic = self._settings.stamped_topic
-        if sink_offsets(self.database.connection, topic)[Partition(topic, partition)] < offset:
-            raise SinkBehindError
+        return sink_offsets(self.database.connection, topic)[Partition(topic, partition)] >= offset
 
 
 class _UnbrokenRows:

@@ -79,8 +79,8 @@ def logged_errors(cluster):
     return [entry for entry in entries if entry["level"] in ("error", "critical")]
 
 
-def topic_records(cluster, name):
-    partition = kafka.Partition(cluster.settings.projection_topic(name), HOME)
+def topic_records(cluster, name, number=HOME):
+    partition = kafka.Partition(cluster.settings.projection_topic(name), number)
     ends = kafka.end_offsets(kafka.admin(cluster.settings), [partition])
     batches = read_ranges(cluster.settings, "test", {partition: 0}, ends)
     return [ENTITIES.decode(record.value()) for _, batch in batches for record in batch.records]
@@ -172,6 +172,34 @@ def test_postgres_fills_the_gap_that_retention_leaves(pipeline, writer, log):
     pipeline.start("projector")
     eventually(lambda: log.live("messages", "c")[0]["content"] == "abc")
     eventually(lambda: lag_by_stage(pipeline.settings)["projector"] == 0)
+
+
+def test_a_partition_that_waits_for_the_sink_holds_up_no_other(cluster, writer, log):
+    other = next(chat for chat in "abcdefghijkl" if murmur2(f"default\0{chat}".encode(), 2) != HOME)
+
+    def stamp(chat_id, delta):
+        writer.write("content.delta", {"messageId": "m", "delta": delta}, chat_id=chat_id)
+        assert writer.flush()
+        eventually(lambda: lag_by_stage(cluster.settings)["stamper"] == 0)
+
+    cluster.start("stamper")
+    projector = cluster.start("projector")
+    stamp("c", "a")
+    eventually(lambda: lag_by_stage(cluster.settings)["projector"] == 0)
+    stop(projector)
+    # A new projection needs the chat's first row, which Postgres does not have.
+    (cluster.home / "own.py").write_text(OWN_PROJECTIONS.format(step=1, key="'all'"))
+    cluster.start("projector", TURNLOG_PROJECTIONS="own", PYTHONPATH=str(cluster.home))
+    stamp("c", "b")
+    for count in (1, 2, 3):  # The first may overtake the row that waits.
+        stamp(other, "x")
+        eventually(lambda count=count: len(topic_records(cluster, "messages", 1 - HOME)) >= count)
+    stamp("c", "c")
+    assert len(topic_records(cluster, "messages")) == 1
+
+    cluster.start("sink")
+    eventually(lambda: [each["content"] for each in log.live("messages", "c")] == ["abc"])
+    eventually(lambda: lag_by_stage(cluster.settings)["projector"] == 0)
 
 
 def test_the_projectors_lag_counts_events(pipeline, writer, log):

@@ -26,3 +26,9 @@ def test_the_protocol_reaches_faust(protocol):
 def test_a_login_that_it_cannot_make_is_named(mechanism, cause):
     with pytest.raises(SettingsError, match=cause):
         for_aiokafka(**{"security.protocol": "SASL_SSL", "sasl.mechanism": mechanism})
+
+
+@pytest.mark.parametrize("name", ["ssl.certificate.pem", "ssl.key.pem", "ssl.keystore.location"])
+def test_a_client_certificate_that_it_would_not_present_is_refused(name):
+    with pytest.raises(SettingsError, match="SSL_CERTIFICATE_LOCATION"):
+        for_aiokafka(**{"security.protocol": "SSL", name: "x"})
