@@ -2,10 +2,10 @@
 
 import { chatLink } from "../lib/address.js";
 import { download, get } from "../lib/api.js";
-import { fill, h, update } from "../lib/dom.js";
+import { h, update } from "../lib/dom.js";
 import { images } from "../lib/messages.js";
 import { count, number } from "../lib/text.js";
-import { badge, clipped, code, details, loading, meta, note } from "../lib/widgets.js";
+import { badge, clipped, code, details, downloadButton, loading, meta, note } from "../lib/widgets.js";
 
 /** An artifact that opens to its value. `label` stands before its digest. */
 export function artifact(id, reference, label) {
@@ -13,10 +13,10 @@ export function artifact(id, reference, label) {
   if (!digest) return h("div", null, code(reference));
   const parts = ["chats", id, "artifacts", digest];
   const name = digest.slice(0, 12);
-  const save = ({ target }) => download(parts, {}, `${name}.json`).catch((error) => fill(target, error.message));
+  const save = () => download(parts, {}, `${name}.json`);
   async function load() {
     const value = await get(parts);
-    return [h("p", null, h("button", { onclick: save }, "Download")), clipped("pre", value), images(value)];
+    return [h("p", null, downloadButton("Download", save)), clipped("pre", value), images(value)];
   }
   // An artifact never changes, so it is fetched once.
   return Object.assign(

@@ -6,7 +6,7 @@ import { approval } from "../lib/approval.js";
 import { h, steadily, update } from "../lib/dom.js";
 import { images, said } from "../lib/messages.js";
 import { duration, preview, time } from "../lib/text.js";
-import { badge, code, details, errorBox, fields, meta, note, warning } from "../lib/widgets.js";
+import { badge, code, details, errorBox, fields, meta, note, unreadValues } from "../lib/widgets.js";
 import { listWindow } from "./window.js";
 
 const PAGE_ENTRIES = 50;
@@ -37,7 +37,7 @@ export function conversation({ parts, refresh }) {
     const context = { at, about, chatId: parts[1], problems: page.problems };
     const entries = page.things.filter(saysSomething).map((each) => entry(each, context, each.place === focus));
     const content = [
-      page.problems.map((each) => warning(`A large value cannot be shown: ${each}.`)),
+      unreadValues(page.problems),
       pages.earlier(),
       entries,
       !entries.length && nothing(parts, about),

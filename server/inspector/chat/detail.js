@@ -6,7 +6,20 @@ import { h } from "../lib/dom.js";
 import { images, transcript } from "../lib/messages.js";
 import { callsOf, money } from "../lib/money.js";
 import { capitalised, duration, number, time } from "../lib/text.js";
-import { badge, clipped, code, details, errorBox, fields, meta, note, pairs, table, warning } from "../lib/widgets.js";
+import {
+  badge,
+  clipped,
+  code,
+  details,
+  errorBox,
+  fields,
+  meta,
+  note,
+  pairs,
+  table,
+  unreadValues,
+  warning,
+} from "../lib/widgets.js";
 import { artifact } from "./artifacts.js";
 
 export function detail(id, { item, detail: known, rows, problems }, { at, about }) {
@@ -28,7 +41,7 @@ export function detail(id, { item, detail: known, rows, problems }, { at, about 
       ...usageOf(cost),
       "Sub-run": subRun && chatLink(subRun, subRun),
     }),
-    problems.map((each) => warning(`A large value cannot be shown: ${each}.`)),
+    unreadValues(problems),
     known.note && warning(`${capitalised(known.note)}.`),
     cost?.unpricedCalls > 0 && cost.notes.map((each) => note(each)),
     errorBox(known.error),

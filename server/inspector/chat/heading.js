@@ -4,7 +4,7 @@ import { chatLink, link } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, number, preview, time } from "../lib/text.js";
-import { badge, details, errorBox, fields, meta, warning } from "../lib/widgets.js";
+import { badge, details, errorBox, fields, meta, tagLinks, warning } from "../lib/widgets.js";
 
 const VERIFY_AT_ONCE_ROWS = 5000;
 
@@ -30,12 +30,6 @@ export function labels({ summary: { userId, sessionId, tags }, run }, forks) {
     related("forked from", [run?.forkedFrom?.runId]),
     related("fork", forks),
   ];
-}
-
-export function tagLinks(tags) {
-  return Object.entries(tags ?? {}).map(([name, value]) =>
-    link(badge("tag", `${name}=${preview(value)}`), ["chats"], { tag: `${name}=${preview(value)}` }),
-  );
 }
 
 export function notices({ tombstone, isSetAside, run }) {

@@ -1,6 +1,6 @@
 // A chat's scores, and a form that adds one.
 
-import { get, mayWrite, post } from "../lib/api.js";
+import { asTyped, get, mayWrite, post } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { preview, time } from "../lib/text.js";
 import { acting, clipped, note, table } from "../lib/widgets.js";
@@ -26,9 +26,12 @@ export function scores({ id }) {
   return { element: h("div", null, mayWrite() && form(id), list), show };
 }
 
+const NUMBER_OR_BOOLEAN = /^(true|false|-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?)$/;
+
+// People write .5, which JSON does not.
 function valueOf(text) {
-  if (text === "true" || text === "false") return text === "true";
-  return Number.isFinite(Number(text)) ? Number(text) : text;
+  const json = text.replace(/^(-?)\./, (_, sign) => `${sign}0.`);
+  return NUMBER_OR_BOOLEAN.test(json) ? asTyped(json) : text;
 }
 
 function form(id) {

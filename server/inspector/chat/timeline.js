@@ -5,7 +5,7 @@ import { get } from "../lib/api.js";
 import { h, isBrowsersKey, steadily, update } from "../lib/dom.js";
 import { refresher } from "../lib/live.js";
 import { count, duration, number } from "../lib/text.js";
-import { badge, meta, note, warning } from "../lib/widgets.js";
+import { badge, meta, note, unreadValues } from "../lib/widgets.js";
 import { detail } from "./detail.js";
 import { listWindow } from "./window.js";
 
@@ -109,7 +109,7 @@ export function timeline({ id, refresh }) {
       );
     update(
       above,
-      page.problems.map((each) => warning(`A large value cannot be read: ${each}.`)),
+      unreadValues(page.problems),
       chooser,
       pages.earlier(),
     );

@@ -9,6 +9,7 @@ import { acting, badge, details, fields, meta, note, pairs } from "./widgets.js"
 const RECORDERS_FIELDS = ["interruptId", "operationId", "callKey", "callId", "sessionId", "branch", "during", "idleMs"];
 
 const isObject = (value) => value?.constructor === Object;
+const hasTimedOut = (request) => request?.operationId !== undefined && Date.parse(request.timeoutAt) < Date.now();
 
 /** Shows an interrupt's state. `origin` is put beside its title. */
 export function approval(chatId, state, { origin, canAnswer = true }) {
@@ -33,6 +34,7 @@ export function approval(chatId, state, { origin, canAnswer = true }) {
     fields({ "Edited to": resolution?.edit }),
     status === "pending" &&
       canAnswer &&
+      !hasTimedOut(request) &&
       (mayWrite() ? answerForm(chatId, state) : note("A key with the scope “write” can answer this.")),
   ];
 }

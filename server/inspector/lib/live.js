@@ -15,7 +15,7 @@ const LEAST_REST_MS = 80;
  */
 export function refresher(draw, restFactor = 2) {
   const signal = viewSignal();
-  const problem = h("div.problem");
+  const problem = h("div");
   let isDrawing = false;
   let isStale = false;
   let hurried = Promise.withResolvers();

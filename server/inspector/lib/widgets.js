@@ -1,8 +1,8 @@
 // The small parts that views are made of.
 
-import { address, go, here } from "./address.js";
+import { address, go, here, link } from "./address.js";
 import { fill, h } from "./dom.js";
-import { asText, number } from "./text.js";
+import { asText, number, preview } from "./text.js";
 
 const TONES = {
   good: ["completed", "complete", "verified", "live", "approve"],
@@ -23,6 +23,25 @@ export function badge(word, text = word) {
   const tone = Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "plain";
   return h(`span.badge.${tone}`, null, text);
 }
+
+/** Links each tag to the chats that have it. */
+export function tagLinks(tags) {
+  return Object.entries(tags ?? {}).map(([name, value]) =>
+    link(badge("tag", `${name}=${preview(value)}`), ["chats"], { tag: `${name}=${asText(value)}` }),
+  );
+}
+
+/** A button that fetches something for its user. Until the next click, it shows why that failed. */
+export function downloadButton(label, start, title = "") {
+  const onclick = ({ target }) => {
+    fill(target, label);
+    start().catch((error) => fill(target, error.message));
+  };
+  return h("button", { type: "button", onclick, title }, label);
+}
+
+/** Says why large values are missing from a view. */
+export const unreadValues = (problems) => problems.map((each) => warning(`A large value cannot be shown: ${each}.`));
 
 /** Shows a value as text. A long one is cut, and encoded data is left out, until the whole is asked for. */
 export function clipped(tag, value, limit = 2000) {

@@ -2,12 +2,11 @@
 
 import { address, chatLink, link } from "../lib/address.js";
 import { download, get } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
+import { h } from "../lib/dom.js";
 import { liveList } from "../lib/live.js";
 import { money } from "../lib/money.js";
 import { count, number, time } from "../lib/text.js";
-import { badge, code, filters, input, period, select, table } from "../lib/widgets.js";
-import { tagLinks } from "../chat/heading.js";
+import { badge, code, downloadButton, filters, input, period, select, table, tagLinks } from "../lib/widgets.js";
 
 const STATUSES = ["active", "waiting", "completed", "failed", "erased", "expired"];
 // Servers and proxies refuse a longer address.
@@ -21,8 +20,7 @@ export function chats({ search, status, runs, user, session, tag, score, since, 
     const costs = await costsOf(page.chats.map((chat) => chat.chatId)).catch(() => null);
     return { items: page.chats.map((chat) => ({ ...chat, costs })), next: page.next };
   }
-  const save = ({ target }) =>
-    download(["dataset"], narrowed, "dataset.jsonl").catch((error) => fill(target, error.message));
+  const save = () => download(["dataset"], narrowed, "dataset.jsonl");
   return [
     filters(
       input("Search by id", "search"),
@@ -37,7 +35,7 @@ export function chats({ search, status, runs, user, session, tag, score, since, 
       ]),
       period(),
       h("button", null, "Search"),
-      h("button", { type: "button", onclick: save, title: "Download these chats as a dataset" }, "Export"),
+      downloadButton("Export", save, "Download these chats as a dataset"),
     ),
     liveList({
       load,

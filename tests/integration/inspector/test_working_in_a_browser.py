@@ -1,12 +1,14 @@
 """Paging, the keyboard and the forms do what their user asked for, once."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 from support.api import delta
 from support.spans import TRACE, request, span
+from turnlog.schemas.labels import LABELLED
 
 
 def event(event_type, **payload):
@@ -86,6 +88,35 @@ def test_an_edit_is_sent_as_it_stands_and_only_once(page, api):
     page.get_by_role("button", name="Send the edit").evaluate("button => (button.click(), button.click())")
     expect(page.locator(".card")).to_contain_text("Edited to")
     assert sent == [f'{{"decision":"edit","edit":{edit}}}']
+
+
+@pytest.mark.parametrize(("typed", "sent"), [("007", "007"), ("0x10", "0x10"), ("-.5", -0.5), ("true", True)])
+def test_a_score_is_sent_as_it_is_typed(page, api, typed, sent):
+    api.store("c", event("message.user", content="hello"))
+    page.go("chats/c/scores")
+    page.get_by_label("Name").fill("grade")
+    page.get_by_label("Value").fill(typed)
+    with page.expect_request(lambda each: each.method == "POST") as posted:
+        page.keyboard.press("Enter")
+    assert posted.value.post_data_json["value"] == sent
+
+
+def test_an_approval_that_has_timed_out_offers_no_answer(page, api):
+    for year in (2020, 2999):
+        asked = event(
+            "interrupt.requested", interruptId=str(year), operationId="o", timeoutAt=f"{year}-01-01T00:00:00Z"
+        )
+        api.store("c", asked)
+    page.go("chats/c")
+    expect(page.locator(".card").last.get_by_role("button", name="Approve")).to_be_visible()
+    expect(page.get_by_role("button", name="Approve")).to_have_count(1)
+
+
+def test_a_long_tag_links_to_its_chats(page, api):
+    value = "v" * 300
+    api.store("c", event(LABELLED, tags={"long": value}))
+    page.go("chats/c")
+    expect(page.get_by_role("link", name="long=")).to_have_attribute("href", re.compile(value))
 
 
 def test_a_slow_answer_shows_that_it_loads_and_does_not_delay_the_next_click(page, api):
