@@ -19,8 +19,8 @@ from turnlog.integrity.stretches import Stretch, new_salt
 from turnlog.producers import EventLogWriter
 from turnlog.readers import EventLog, verify_bundle
 from turnlog.runtime import Settings, kafka
-from turnlog.runtime.checkpoints import CheckpointStore, partition_for, public_keys_file, series_name
-from turnlog.runtime.kafka import Partition
+from turnlog.runtime.checkpoints import CheckpointStore, public_keys_file, series_name
+from turnlog.runtime.kafka import Partition, partition_for
 from turnlog.schemas.times import now_us, to_iso
 from turnlog.sinks.checkpointer import Checkpointer
 from turnlog.sinks.roll_up import ROLL_UP_EVERY, roll_up

@@ -4,7 +4,7 @@ It is a pure function of the chats' heads, the events already known and a batch.
 both call it, and do the reading and writing around it.
 """
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -242,3 +242,17 @@ def _row_after(head: Head, event: Event) -> RowRecord:
     prev_hash = head.row_hash
     own_hash = row_hash(prev_hash, sequence_number, event)
     return RowRecord(sequence_number, prev_hash, own_hash, event)
+
+
+def through_first_tombstones(rows: Iterable[RowRecord]) -> Iterator[RowRecord]:
+    """Yield the rows, except for those whose ids a tombstone that came before them has freed."""
+    emptied: set[Chat] = set()
+    freed: set[EventKey] = set()
+    for row in rows:
+        event = row.event
+        chat = (event.tenant_id, event.chat_id)
+        if chat not in emptied and event.key not in freed:
+            yield row
+        if frees_ids(event):
+            emptied.add(chat)
+        freed |= keys_freed_by(event)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from turnlog.operations.indexing.catalog import all_indexes
 from turnlog.operations.indexing.indexer import Indexer
 from turnlog.operations.removal.retention import expire_regularly
+from turnlog.operations.tenancy.analyst_guard import guard_against_analysts
 from turnlog.processors.stamper.step import Stamper
 from turnlog.runtime import Settings
 from turnlog.runtime.worker.health import serve_health
 from turnlog.runtime.worker.loop import BatchLoop, run_until_signalled, set_by_stop_signals
 from turnlog.runtime.worker.resources import allow_many_open_files, manage_memory
 from turnlog.sinks.checkpointer import Checkpointer
-from turnlog.sinks.postgres.analyst_guard import guard_against_analysts
 from turnlog.sinks.postgres.entities import EntitySink
 from turnlog.sinks.postgres.rows import RowSink
 

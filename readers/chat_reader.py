@@ -6,8 +6,8 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from turnlog.projections import ChatState, Entity, FoldResult, Projection, fold, hydrate_from_events, run_state
-from turnlog.projections.builtin.runs import STATUS_TYPES, SUB_RUN_TYPES, UNKNOWN
+from turnlog.projections import ChatState, Entity, FoldResult, Projection, fold, hydrate_from_events
+from turnlog.projections.builtin.runs import STATUS_TYPES, SUB_RUN_TYPES, UNKNOWN, own_sub_runs
 from turnlog.projections.builtin.trace_status import no_spans, note_span, status_after
 from turnlog.projections.cost.counting import CallCounter
 from turnlog.projections.cost.pricing.price_file import PriceFile, price_book
@@ -23,7 +23,6 @@ from turnlog.schemas.meanings.run_events import STATUS_AFTER
 from turnlog.schemas.meanings.spans import SPAN
 from turnlog.schemas.meanings.spend import RECORDED_TYPES
 from turnlog.schemas.records.dead_letter import DeadLetter
-from turnlog.schemas.records.event import is_id
 from turnlog.schemas.run_events import PAYLOAD_TYPES
 
 
@@ -196,8 +195,7 @@ class ChatReader(ABC):
         return found
 
     def _own_sub_runs(self, run_id: str) -> list[str]:
-        run = fold(run_state, self.iterate(run_id, types=SUB_RUN_TYPES)).state
-        return [each["runId"] for each in run["subRuns"] if not each["inherited"] and is_id(each["runId"])]
+        return own_sub_runs(self.iterate(run_id, types=SUB_RUN_TYPES))
 
     def _rows_for(
         self, projections: Collection[Projection], chat_id: str, after: int = 0, until: int | None = None

@@ -13,17 +13,16 @@ from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
-from confluent_kafka import murmur2
-
 from turnlog.integrity.checkpoint import CheckpointError, Loss, Signed
 from turnlog.integrity.checkpoint_file import START_BYTES, Checkpoint, Draft, seal, unseal
 from turnlog.integrity.signing import PublicKeys, SigningKey
 from turnlog.integrity.stretches import Stretch, chat_of
 from turnlog.runtime.artifacts import ArtifactStore
 from turnlog.runtime.files import write_durably
+from turnlog.runtime.kafka import partition_for
 from turnlog.runtime.settings import Settings, SettingsError
 from turnlog.schemas.limits import MIB
-from turnlog.schemas.records.event import Chat, record_key
+from turnlog.schemas.records.event import Chat
 
 FIRST_CHAT: Chat = ("", "")
 """No chat sorts before this one."""
@@ -43,11 +42,6 @@ def partition_of(series: str) -> tuple[int, int]:
     _, _, place = series.rpartition(".")
     number, _, count = place.partition("-of-")
     return int(number), int(count)
-
-
-def partition_for(chat: Chat, partition_count: int) -> int:
-    """Return the number of the partition that a chat has while the log has so many."""
-    return int(murmur2(record_key(*chat), partition_count))
 
 
 def holds(series: str, chat: Chat) -> bool:

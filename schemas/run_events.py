@@ -36,6 +36,8 @@ class ModelRequest(TypedDict, total=False):
     tools: Required[list[OfferedTool]]
     continues: str
     """The `promptHash` of an earlier call of the run, whose messages come before these and are not stored again."""
+    history: dict[str, Any]
+    """The place in another chat that keeps the messages which come before these."""
 
 
 class Task(TypedDict):

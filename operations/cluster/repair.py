@@ -6,8 +6,7 @@ from contextlib import closing
 
 from turnlog.operations.cluster.lost_tombstones import finish_removal, lost_tombstones
 from turnlog.runtime import Settings, kafka
-from turnlog.runtime.checkpoints import partition_for
-from turnlog.runtime.kafka import Admin, Partition
+from turnlog.runtime.kafka import Admin, Partition, partition_for
 from turnlog.runtime.migrate import migrate_projections, retire_dead_letters_topic
 from turnlog.runtime.postgres.connections import Connection, connect
 from turnlog.runtime.postgres.tables import generations

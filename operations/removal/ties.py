@@ -12,8 +12,7 @@ import msgspec
 from turnlog.conversations.fields import text_at
 from turnlog.conversations.spans import session_in
 from turnlog.conversations.spans.labels import users_in
-from turnlog.projections import fold, run_state
-from turnlog.projections.builtin.runs import STARTS_A_RUN, SUB_RUN_TYPES
+from turnlog.projections.builtin.runs import STARTS_A_RUN, SUB_RUN_TYPES, own_sub_runs
 from turnlog.projections.fields import identifier, mapping
 from turnlog.readers import ArtifactError, EventLog
 from turnlog.schemas import Row
@@ -117,8 +116,7 @@ def with_its_labels(log: EventLog, row: Row) -> Row:
 def sub_runs_of(log: EventLog, run_id: str) -> list[str]:
     """Return the runs that the run's own calls started. A fork's sub-run may name another run as its parent."""
     rows = filter(_may_start_a_run, log.iterate(run_id, types=SUB_RUN_TYPES))
-    sub_runs = fold(run_state, rows).state["subRuns"]
-    return [each["runId"] for each in sub_runs if is_id(each["runId"]) and not each["inherited"]]
+    return own_sub_runs(rows)
 
 
 def parents_of(log: EventLog, run_id: str) -> set[str]:

@@ -5,15 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from confluent_kafka import murmur2
-
 from turnlog.processors.projector.live import LiveState
 from turnlog.runtime import Settings, kafka
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.tables import generations
 from turnlog.runtime.postgres.tables.offsets import sink_offsets
-from turnlog.schemas.records.event import Chat, record_key
+from turnlog.schemas.records.event import Chat
 
 _CHATS_PER_STEP = 200
 
@@ -82,7 +80,7 @@ class Sweeper:
         page = log_table.chat_lengths(connection, walk.after, _CHATS_PER_STEP)
         by_partition: dict[int, dict[Chat, int]] = defaultdict(dict)
         for chat, length in page.items():
-            number = murmur2(record_key(*chat), self._partition_count)
+            number = kafka.partition_for(chat, self._partition_count)
             by_partition[number][chat] = length
         numbers = [partition.number for partition in walk.ends]
         for number in by_partition.keys() & numbers:

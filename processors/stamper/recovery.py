@@ -1,6 +1,6 @@
 """Works out what the rows that the sink has not flushed leave behind: the chats' heads, and the events' ids."""
 
-from turnlog.integrity.stamping import Head, closes, frees_ids, keys_freed_by
+from turnlog.integrity.stamping import Head, closes, through_first_tombstones
 from turnlog.schemas.records.event import Chat, Event, EventKey
 from turnlog.schemas.records.row import RowRecord
 
@@ -20,15 +20,4 @@ def heads_after(rows: list[RowRecord], heads: dict[Chat, Head]) -> dict[Chat, He
 
 def events_after(rows: list[RowRecord]) -> dict[EventKey, Event]:
     """Return the events of replayed rows, without those that a later one of the rows has removed."""
-    events: dict[EventKey, Event] = {}
-    expired: set[Chat] = set()
-    freed: set[EventKey] = set()
-    for row in reversed(rows):
-        event = row.event
-        chat = (event.tenant_id, event.chat_id)
-        if chat not in expired and event.key not in freed:
-            events[event.key] = event
-        if frees_ids(event):
-            expired.add(chat)
-        freed |= keys_freed_by(event)
-    return events
+    return {row.event.key: row.event for row in through_first_tombstones(reversed(rows))}

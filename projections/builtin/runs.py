@@ -3,6 +3,7 @@
 An entity's key starts with its kind, as in `step:<path>`, and its state has the same word in `kind`.
 """
 
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
@@ -10,7 +11,7 @@ import msgspec
 
 from turnlog.projections.cost.repeats import SpanLink, calls_in, link_of
 from turnlog.projections.cost.usage import USAGE_FIELDS, model_call
-from turnlog.projections.definition import Projection
+from turnlog.projections.definition import Projection, fold
 from turnlog.projections.fields import State, id_in, identifier, mapping, text
 from turnlog.projections.indexed_list import IndexedList, indexed, without_indexes
 from turnlog.projections.large_values import object_in
@@ -18,6 +19,7 @@ from turnlog.schemas import Row
 from turnlog.schemas.meanings.ownership import RUN_RESUMED, RUN_SUSPENDED
 from turnlog.schemas.meanings.run_events import MODEL_RESPONDED, STATUS_AFTER
 from turnlog.schemas.meanings.spans import SPAN, is_made_from_a_span
+from turnlog.schemas.records.event import is_id
 
 UNKNOWN = "unknown"
 """The status of a run or a step that no row has given one."""
@@ -287,3 +289,9 @@ The status is `running`, `waiting` (while the run is suspended), `completed`, `f
 `usage` sums the tokens of the run's model calls, and `unattributedUsage` those of the calls that name neither a step
 nor a span. The projection's name is "run".
 """
+
+
+def own_sub_runs(rows: Iterable[Row]) -> list[str]:
+    """Return the ids of the runs that a run's rows of `SUB_RUN_TYPES` start, without those that a fork inherited."""
+    sub_runs = fold(run_state, rows).state["subRuns"]
+    return [each["runId"] for each in sub_runs if is_id(each["runId"]) and not each["inherited"]]

@@ -72,7 +72,7 @@ def hydrate_from_events(rows: Iterable[Row]) -> ChatState:
 def hydrate_session(chats: Iterable[tuple[str, Iterable[Row]]]) -> ChatState:
     """Fold several chats, each given as its id and its rows, into one state. Their spans make one conversation.
 
-    Each entity gains its `chatId`, and the sequence number counts the rows of all the chats.
+    Each entry of its lists gains its `chatId`, and the sequence number counts the rows of all the chats.
     """
     joined = hydrate_from_events(())
     all_readings: list[Reading] = []

@@ -21,7 +21,8 @@ def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -
     """
     run = Fold(run_state)
     tools = Fold(tool_calls)
-    model_calls: dict[str, State] = {}
+    model_calls: list[State] = []
+    latest_calls: dict[str, State] = {}
     step_input = None
     offloaded: list[str] = []
     for stored in rows:
@@ -38,7 +39,11 @@ def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -
         elif row.event_type in (MODEL_CALLED, MODEL_RESPONDED, MODEL_FAILED):
             parts: State = {name: row.payload[name] for name in _MODEL_CALL_PARTS if name in row.payload}
             call_id = identifier(row.payload.get("callId")) or row.id
-            model_calls.setdefault(call_id, {}).update(parts)
+            # A call that is made again keeps its id.
+            if row.event_type == MODEL_CALLED or call_id not in latest_calls:
+                latest_calls[call_id] = {}
+                model_calls.append(latest_calls[call_id])
+            latest_calls[call_id].update(parts)
     entity = run.entities.get(f"step:{path}")
     if entity is None:
         return None
@@ -47,6 +52,6 @@ def step_detail(path: str, rows: Iterable[Row], resolve: Callable[[Row], Row]) -
     return step | {
         "input": step_input,
         "artifacts": artifacts,
-        "modelCalls": list(model_calls.values()),
+        "modelCalls": model_calls,
         "toolCalls": tools.result(),
     }

@@ -163,7 +163,8 @@ class _Sleeps:
         operation_id = identifier(row.payload.get("operationId"))
         if row.event_type == SLEEP_STARTED:
             self._open[operation_id or row.id] = len(self.items)
-            name = f"{row.payload.get('seconds')!s:.20} s"
+            seconds = row.payload.get("seconds")
+            name = "sleep" if seconds is None else f"{seconds!s:.20} s"
             step_path = text(row.payload.get("stepPath"))
             self.items.append(Item("sleep", name, PENDING, row.created_at, None, row.sequence_number, step_path))
         elif row.event_type in SLEEP_ENDS and operation_id in self._open:
@@ -189,10 +190,8 @@ class _ModelCalls:
             if call_id in self._open:  # The id is used again, so the earlier call stays without an answer.
                 self._ended.append(self._open[call_id])
             self._open[call_id or row.id] = _asked(row)
-        elif row.event_type == MODEL_RESPONDED:
-            self._ended.append(_answered(row, self._open.pop(call_id, None)))
-        elif row.event_type == MODEL_FAILED and call_id in self._open:
-            self._ended.append(_failed(row, self._open.pop(call_id)))
+        elif row.event_type in (MODEL_RESPONDED, MODEL_FAILED):
+            self._ended.append(_ended(row, self._open.pop(call_id, None)))
 
     def items(self) -> list[Item]:
         return [*self._ended, *self._open.values()]
@@ -252,7 +251,8 @@ def _asked(row: Row) -> Item:
     )
 
 
-def _answered(row: Row, asked: Item | None) -> Item:
+def _ended(row: Row, asked: Item | None) -> Item:
+    has_failed = row.event_type == MODEL_FAILED
     if asked:
         started_at = asked.started_at
         sequence_number = asked.sequence_number
@@ -262,27 +262,15 @@ def _answered(row: Row, asked: Item | None) -> Item:
         sequence_number = row.sequence_number
     return Item(
         kind="model",
-        name=text(mapping(row.payload.get("model")).get("modelId")) or "model",
-        status="completed",
+        name=text(mapping(row.payload.get("model")).get("modelId")) or (asked.name if asked else "model"),
+        status="failed" if has_failed else "completed",
         started_at=started_at,
         ended_at=row.created_at,
         sequence_number=sequence_number,
-        step_path=text(row.payload.get("stepPath")),
+        step_path=text(row.payload.get("stepPath")) or (asked.step_path if asked else None),
         duration_ms=duration_ms(row),
-        tokens=_tokens(row),
-    )
-
-
-def _failed(row: Row, asked: Item) -> Item:
-    return Item(
-        kind="model",
-        name=asked.name,
-        status="failed",
-        started_at=asked.started_at,
-        ended_at=row.created_at,
-        sequence_number=asked.sequence_number,
-        step_path=asked.step_path,
-        error=row.payload.get("error"),
+        error=row.payload.get("error") if has_failed else None,
+        tokens=None if has_failed else _tokens(row),
     )
 
 

@@ -9,7 +9,7 @@ from turnlog.conversations.training import training_example
 from turnlog.projections import summary
 from turnlog.projections.fields import State
 from turnlog.projections.views.chat_state import CHAT_STATE_PROJECTIONS
-from turnlog.projections.views.conversations import conversations_in
+from turnlog.projections.views.datasets import conversations_in
 from turnlog.readers.queries.activity import Activity, Place, find_chat_ids, find_chats
 from turnlog.readers.queries.chat_filters import ChatFilters
 from turnlog.readers.queries.sessions import Session, User, find_sessions, find_users

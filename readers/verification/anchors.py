@@ -11,7 +11,8 @@ from turnlog.integrity.checkpoint import CheckpointError
 from turnlog.integrity.checkpoint_file import Checkpoint
 from turnlog.integrity.stretches import Hole, Stretch
 from turnlog.runtime import Settings
-from turnlog.runtime.checkpoints import CheckpointStore, Series, holds, partition_for, partition_of
+from turnlog.runtime.checkpoints import CheckpointStore, Series, holds, partition_of
+from turnlog.runtime.kafka import partition_for
 from turnlog.schemas.limits import MAX_ID_BYTES
 from turnlog.schemas.records.event import Chat
 from turnlog.schemas.times import now_us, to_microseconds

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from turnlog.projections.builtin.runs import SUB_RUN_TYPES, UNKNOWN, run_state
+from turnlog.projections.builtin.runs import STATUS_TYPES, SUB_RUN_TYPES, UNKNOWN, own_sub_runs, run_state
 from turnlog.projections.cost.counting import CallCounter
 from turnlog.projections.cost.pricing.price_file import price_book
 from turnlog.projections.cost.report import Report, build_report
@@ -14,7 +14,6 @@ from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.views.source import ChatSource
 from turnlog.schemas import Row
 from turnlog.schemas.meanings.run_events import STATUS_AFTER
-from turnlog.schemas.records.event import is_id
 from turnlog.schemas.records.removal import TOMBSTONES
 
 _IS_SET_ASIDE = "SELECT FROM turnlog_held_rows WHERE tenant_id = %s AND chat_id = %s LIMIT 1"
@@ -41,11 +40,12 @@ def overview_of(source: ChatSource) -> dict[str, Any]:
 
 
 def _run_of(source: ChatSource) -> dict[str, Any] | None:
-    rows = [source.resolve(row) for row in source.rows(types=STATUS_AFTER)]
-    if not rows:
+    rows = [source.resolve(row) for row in source.rows(types=STATUS_TYPES)]
+    first = next((row for row in rows if row.event_type in STATUS_AFTER), None)
+    if first is None:
         return None
     run = fold(run_state, rows).state
-    return {name: run[name] for name in _RUN_FIELDS} | {"input": rows[0].payload.get("input")}
+    return {name: run[name] for name in _RUN_FIELDS} | {"input": first.payload.get("input")}
 
 
 def cost_at(source: ChatSource) -> Report:
@@ -56,8 +56,7 @@ def cost_at(source: ChatSource) -> Report:
         return log.report(source.chat_id, include_subruns=True)
     if last_row is None:
         return Report(source.chat_id, UNKNOWN)
-    started = fold(run_state, source.rows(types=SUB_RUN_TYPES)).state["subRuns"]
-    children = [each["runId"] for each in started if not each["inherited"] and is_id(each["runId"])]
+    children = own_sub_runs(source.rows(types=SUB_RUN_TYPES))
     below = chain.from_iterable(log.report(child, include_subruns=True).sub_runs for child in children)
     chat_ids = list(dict.fromkeys([source.chat_id, *children, *below]))
 

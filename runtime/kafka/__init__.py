@@ -7,6 +7,7 @@ from turnlog.runtime.kafka.topics import (
     describe_topics,
     end_offsets,
     first_offsets,
+    partition_for,
     topic_config,
     unassigned_topics,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "describe_topics",
     "end_offsets",
     "first_offsets",
+    "partition_for",
     "producer",
     "topic_config",
     "unassigned_topics",

@@ -11,6 +11,7 @@ from confluent_kafka import (
     KafkaException,
     TopicCollection,
     TopicPartition,
+    murmur2,
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
 
@@ -18,6 +19,7 @@ from turnlog.runtime.kafka.clients import TIMEOUT_S
 from turnlog.runtime.workarounds.kafka.librdkafka_describe_group_crash import is_listed_as_stable
 from turnlog.runtime.workarounds.kafka.librdkafka_leaderless_partitions import retry_until_elected
 from turnlog.runtime.workarounds.kafka.librdkafka_stale_metadata import refresh_controller
+from turnlog.schemas.records.event import Chat, record_key
 
 _ASK_AGAIN_AFTER_S = 0.1
 
@@ -130,3 +132,8 @@ def _list_offsets(client: AdminClient, partitions: Collection[Partition], spec: 
         return {Partition(key.topic, key.partition): future.result().offset for key, future in futures.items()}
 
     return retry_until_elected(request)
+
+
+def partition_for(chat: Chat, partition_count: int) -> int:
+    """Return the number of the partition that a chat has while the log has so many."""
+    return int(murmur2(record_key(*chat), partition_count))

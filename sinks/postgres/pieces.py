@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 
+from turnlog.integrity.stamping import through_first_tombstones
 from turnlog.runtime import Settings
 from turnlog.runtime.kafka import Partition
 from turnlog.runtime.postgres import log_table
@@ -22,7 +23,6 @@ from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.removal import TOMBSTONES
 from turnlog.schemas.records.row import RowRecord
 from turnlog.sinks.postgres.removals import removal_of
-from turnlog.sinks.postgres.setting_aside import through_first_tombstones
 
 # A piece that Postgres loses in a crash is deleted again, and the tombstone's commit waits for all before it.
 # A sink that froze in a piece would hold its partition's offset locked.

@@ -1,15 +1,14 @@
 """Sets aside a chat that has been tampered with, so that the other chats of its partition go on."""
 
 import logging
-from collections.abc import Iterable, Iterator
 
-from turnlog.integrity.stamping import frees_ids, keys_freed_by
+from turnlog.integrity.stamping import through_first_tombstones
 from turnlog.runtime import metrics
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import Connection
 from turnlog.runtime.postgres.tables import held_rows
 from turnlog.schemas.records.block import RowColumns
-from turnlog.schemas.records.event import Chat, EventKey
+from turnlog.schemas.records.event import Chat
 from turnlog.schemas.records.row import RowRecord
 
 log = logging.getLogger(__name__)
@@ -48,18 +47,6 @@ class ChatsSetAside:
             chats |= log_table.chats_in_the_way(connection, list(through_first_tombstones(records)))
         held_rows.hold(connection, [row for row in records if _chat_of(row) in chats])
         return RowColumns.of([row for row in records if _chat_of(row) not in chats])
-
-
-def through_first_tombstones(rows: Iterable[RowRecord]) -> Iterator[RowRecord]:
-    """Leave out the rows after a tombstone that takes the stored rows out of their way."""
-    emptied: set[Chat] = set()
-    freed: set[EventKey] = set()
-    for row in rows:
-        if _chat_of(row) not in emptied and row.event.key not in freed:
-            yield row
-        if frees_ids(row.event):
-            emptied.add(_chat_of(row))
-        freed |= keys_freed_by(row.event)
 
 
 def _chat_of(row: RowRecord) -> Chat:

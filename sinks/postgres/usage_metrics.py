@@ -98,7 +98,9 @@ class UsageMetrics:
         return is_repeat
 
     def _remember(self, mark: object) -> None:
-        self._recent[hash(mark)] = None
+        key = hash(mark)
+        self._recent[key] = None
+        self._recent.move_to_end(key)
         if len(self._recent) > _REMEMBERED_MARKS:
             self._recent.popitem(last=False)
 

@@ -11,8 +11,8 @@ from turnlog.integrity.stamping import stamp
 from turnlog.operations.cluster import growth
 from turnlog.readers import EventLog
 from turnlog.runtime import kafka
-from turnlog.runtime.checkpoints import CheckpointStore, new_signing_key, partition_for
-from turnlog.runtime.kafka import Partition
+from turnlog.runtime.checkpoints import CheckpointStore, new_signing_key
+from turnlog.runtime.kafka import Partition, partition_for
 from turnlog.runtime.postgres import log_table
 from turnlog.runtime.postgres.connections import connect
 from turnlog.runtime.worker.blocks import BlockWriter

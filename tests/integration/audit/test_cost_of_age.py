@@ -14,7 +14,8 @@ from support.stepped_log import SteppedLog
 from turnlog.integrity.checkpoint_file import Draft
 from turnlog.readers import EventLog, verify_bundle
 from turnlog.runtime.artifacts import ArtifactStore
-from turnlog.runtime.checkpoints import partition_for, series_name
+from turnlog.runtime.checkpoints import series_name
+from turnlog.runtime.kafka import partition_for
 from turnlog.sinks.checkpointer import Checkpointer
 from turnlog.sinks.roll_up import ROLL_UP_EVERY, Roller, roll_up
 

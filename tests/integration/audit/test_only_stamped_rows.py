@@ -18,7 +18,8 @@ from turnlog.readers import BundleError, EventLog, verify_bundle
 from turnlog.readers.verification import anchors, verifier
 from turnlog.readers.verification.export import Proof, bundle_lines, proof_line
 from turnlog.runtime import kafka
-from turnlog.runtime.checkpoints import partition_for, series_name
+from turnlog.runtime.checkpoints import series_name
+from turnlog.runtime.kafka import partition_for
 from turnlog.schemas import TurnlogError
 from turnlog.schemas.records.removal import EXPIRED
 from turnlog.sinks import roll_up

@@ -19,7 +19,7 @@ from turnlog.readers.views.conversation import conversation_page
 from turnlog.readers.views.pages import Wanted
 from turnlog.readers.views.source import ChatSource
 from turnlog.readers.views.tree import tree_page
-from turnlog.replay import Runs
+from turnlog.replay import Runs, RunSuspended
 from turnlog.runtime.postgres.connections import Database
 from turnlog.schemas.records.entity import DEFERRED_STATUS
 
@@ -228,6 +228,31 @@ def test_a_prompt_that_continues_others_is_whole(shared):
     api.store("prompts", asked("a"), asked("aside"), asked("b", continues="a"), asked("c", continues="b"))
     detail = api.read("/v1/chats/prompts/item", row=4)["detail"]
     assert ([message["text"] for message in detail["prompt"]], detail["note"]) == (["a", "b", "c"], None)
+
+
+def test_a_failed_call_without_a_request_and_a_sleep_without_a_length_are_items(shared):
+    api, _, _ = shared
+    failed = event("harness.model.failed", model={"modelId": "m"}, error={"message": "busy"})
+    api.store("lone", failed, event("harness.sleep.started"))
+    items = [api.read("/v1/chats/lone/item", row=row)["item"] for row in (1, 2)]
+    shown = [(item["name"], item["status"], item["error"]) for item in items]
+    assert shown == [("m", "failed", "busy"), ("sleep", "pending", None)]
+
+
+def test_a_step_keeps_a_failed_model_call_apart_from_its_retry(writer, log):
+    ends = [("failed", {"error": "busy"}), ("responded", {"response": {"text": "ok"}})]
+    writer.write("StepAttemptStarted", {"stepPath": "s"}, chat_id="r")
+    for end, outcome in ends:
+        writer.write("harness.model.called", {"stepPath": "s", "callId": "c"}, chat_id="r")
+        last = writer.write(f"harness.model.{end}", {"stepPath": "s", "callId": "c", **outcome}, chat_id="r")
+    log.wait_for("r", last)
+    assert log.step("r", "s")["modelCalls"] == [outcome for _, outcome in ends]
+
+
+def test_a_suspended_run_is_waiting_in_its_overview(api, writer, log):
+    with pytest.raises(RunSuspended):
+        Runs(writer, log).execute("r", lambda run: run.approval("refund", {}))
+    assert eventually(lambda: api.read("/v1/chats/r/overview")["run"]["status"] == "waiting", timeout=10)
 
 
 def test_the_cost_at_a_position_has_the_sub_runs_that_had_run_by_then(api, writer, log):

@@ -10,12 +10,12 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from support.stacks import eventually
+from turnlog.operations.tenancy import analyst_guard
 from turnlog.operations.tenancy.tenants import grant_analyst
 from turnlog.runtime.migrate import migrate, migrate_projections
 from turnlog.runtime.postgres import wakeups
 from turnlog.runtime.postgres.connections import Database, connect
 from turnlog.runtime.postgres.tables import locks
-from turnlog.sinks.postgres import analyst_guard
 
 
 def analyst_url(deployment, tenant):

@@ -3,7 +3,7 @@ from support.spans import logged, request, trace_id
 from support.training import checked
 from turnlog.conversations.training import training_example
 from turnlog.producers import record_tool_call
-from turnlog.projections.views.conversations import conversations_in
+from turnlog.projections.views.datasets import conversations_in
 from turnlog.replay import MemoryLog, Runs
 
 
@@ -79,6 +79,16 @@ def test_a_run_gives_each_model_call_unless_a_later_one_goes_on_from_it():
             ("assistant", "At home"),
         ],
     ]
+
+
+def test_a_prompt_whose_beginning_is_not_in_the_run_gives_no_example():
+    log = MemoryLog()
+    beginnings = {"a": {"history": {"chatId": "s"}}, "b": {"continues": "a"}, "c": {"continues": "lost"}, "d": {}}
+    for name, beginning in beginnings.items():
+        asked = {"messages": [{"role": "user", "content": name}], **beginning}
+        log.write("harness.model.called", {"callId": name, "promptHash": name, "request": asked}, chat_id="r")
+        log.write("harness.model.responded", {"callId": name, "response": {"text": "ok"}}, chat_id="r")
+    assert outlines(log, "r") == [[("user", "d"), ("assistant", "ok")]]
 
 
 def test_a_trace_gives_its_conversation_only_once_it_has_an_answer():

@@ -3,6 +3,7 @@ from turnlog.runtime import Settings
 from turnlog.runtime.metrics import REGISTRY
 from turnlog.schemas.records.block import RowColumns
 from turnlog.schemas.records.row import RowRecord
+from turnlog.sinks.postgres import usage_metrics
 from turnlog.sinks.postgres.usage_metrics import UsageMetrics
 
 
@@ -22,3 +23,15 @@ def test_the_token_counter_leaves_out_twins_and_totals():
     events = [event for _, event in read(request(*spans), tenant_id="counted")]
     UsageMetrics(Settings()).note(RowColumns.of([RowRecord(1, b"", b"", event) for event in events]))
     assert REGISTRY.get_sample_value("turnlog_tenant_tokens_total", {"tenant": "counted", "direction": "input"}) == 200
+
+
+def test_a_long_trace_is_remembered_for_as_long_as_it_makes_calls(monkeypatch):
+    monkeypatch.setattr(usage_metrics, "_REMEMBERED_MARKS", 6)
+    for count in range(1, 12):
+        tenant_id = f"long-{count}"
+        spans = [call(number, number, {"gen_ai.response.id": f"r{number}"}) for number in range(1, count + 1)]
+        spans.append(call(99, 1000, {"gen_ai.operation.name": "invoke_agent"}))
+        events = [event for _, event in read(request(*spans), tenant_id=tenant_id)]
+        UsageMetrics(Settings()).note(RowColumns.of([RowRecord(1, b"", b"", event) for event in events]))
+        counted = REGISTRY.get_sample_value("turnlog_tenant_tokens_total", {"tenant": tenant_id, "direction": "input"})
+        assert counted == sum(range(count + 1))

@@ -45,22 +45,25 @@ def conversations_in(rows: Iterable[Row]) -> list[list[Message]]:
 
 
 class _Prompts:
-    """The prompts of a chat's recorded model calls."""
+    """The prompts of a chat's recorded model calls. That of a call is None if its beginning is stored elsewhere."""
 
     def __init__(self) -> None:
-        self.by_call: dict[str, list[Message]] = {}
+        self.by_call: dict[str, list[Message] | None] = {}
         self.first_instructions: list[Message] = []
-        self._by_hash: dict[str, list[Message]] = {}
+        self._whole_by_hash: dict[str, list[Message]] = {}
 
     def note(self, row: Row) -> None:
         request = mapping(row.payload.get("request"))
-        earlier = self._by_hash.get(text_at(request, "continues") or "(none)", [])
-        messages = earlier + read_messages(request.get("messages") or [])
-        self._by_hash[text_at(row.payload, "promptHash")] = messages
+        continued_hash = text_at(request, "continues")
+        earlier = self._whole_by_hash.get(continued_hash) if continued_hash else []
+        is_whole = earlier is not None and "history" not in request
+        messages = (earlier or []) + read_messages(request.get("messages") or [])
+        if is_whole:
+            self._whole_by_hash[text_at(row.payload, "promptHash")] = messages
         prompt = read_messages(request.get("system") or [], "system") + messages
         if not self.by_call:
             self.first_instructions = [message for message in prompt if message.role == "system"]
-        self.by_call[text_at(row.payload, "callId")] = prompt
+        self.by_call[text_at(row.payload, "callId")] = prompt if is_whole else None
 
 
 def _of_model_calls(state: ChatState, prompts: _Prompts) -> list[list[Message]]:
