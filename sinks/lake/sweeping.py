@@ -17,6 +17,7 @@ def sweep(lake: Lake, grace_s: float, go_on: Callable[[], None]) -> None:
 
     The times come from the table and the store, so a restart of the worker delays nothing.
     """
+    lake.refresh()  # This reports a deleted table, which the listing would take for an outage.
     now = time.time()
     old_files = {path: at for path, at in lake.files.written_at().items() if at < now - grace_s}
     lake.refresh()

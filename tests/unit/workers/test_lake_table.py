@@ -1,6 +1,7 @@
 """The lake's table in a folder, with its workers' steps taken by hand."""
 
 import random
+import shutil
 import time
 from datetime import date
 
@@ -13,7 +14,7 @@ from turnlog.runtime.lake import files
 from turnlog.runtime.lake.columns import as_table, as_tuples
 from turnlog.runtime.lake.files import LARGE_BYTES, DataFile
 from turnlog.runtime.lake.table import Lake, offset_counter
-from turnlog.schemas import Row
+from turnlog.schemas import Row, TurnlogError
 from turnlog.schemas.limits import MIB
 from turnlog.schemas.records.removal import ERASED, EXPIRED
 from turnlog.sinks import Move, StaleStateError
@@ -86,6 +87,12 @@ def test_a_file_that_the_sweep_has_deleted_is_never_committed(lake):
     assert not lake.files.exists(added[0].path)
     with pytest.raises(StaleStateError, match="sweeps"):
         frozen.commit({offset_counter(0): (0, 1)}, added)
+
+
+def test_a_sweep_does_not_take_a_deleted_table_for_an_outage(lake):
+    shutil.rmtree(lake.url)
+    with pytest.raises(TurnlogError, match="has been deleted"):
+        sweep(lake, 0, lambda: None)
 
 
 def test_merged_files_outlast_the_short_grace_until_a_purge_is_as_old(lake):

@@ -146,7 +146,7 @@ def test_the_live_state_is_the_fold_through_restarts_rebuilds_and_expiries(monke
     slow = slow_projection(clock, lambda row: f"k{key_count}.{row.sequence_number % key_count}")
     projector = Projector(monkeypatch, [slow, messages, summary])
     live = projector.live
-    monkeypatch.setattr(live, "_require_flushed", lambda *_: None)
+    monkeypatch.setattr(live, "is_flushed", lambda *_: True)
     lengths = {}
     for _ in range(60):
         batch = []
