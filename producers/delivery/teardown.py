@@ -67,6 +67,10 @@ def _after_fork() -> None:
     for guarded in [*open_writers, *open_deliveries]:
         guarded.forget_parent()
     open_deliveries.clear()
+    # A Python handler misses a signal that comes just before a blocking call, and a pool then waits for ever for
+    # its worker. It stays for an open writer, which the child may use on a thread that could not set it again.
+    if not open_writers and signal.getsignal(signal.SIGTERM) == _flush_and_terminate:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -75,6 +75,18 @@ def test_sigterm_in_the_middle_of_a_write_loses_no_event_whose_id_was_returned(a
     assert numbers(writer, log) in (list(range(written)), list(range(written + 1)))
 
 
+@pytest.mark.parametrize(("before", "is_handled"), [("pass", True), ("writer.close()", False)])
+def test_a_forked_child_handles_sigterm_only_for_an_open_writer(app, before, is_handled):
+    script = f"""
+        {before}
+        if os.fork() == 0:
+            print(signal.getsignal(signal.SIGTERM) != signal.SIG_DFL, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert ended(app.start(script)) == f"{is_handled}\n"
+
+
 @pytest.mark.parametrize("away", [False, True])
 def test_a_writer_made_before_forks(app, writer, log, away):
     script = """
