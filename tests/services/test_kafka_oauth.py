@@ -115,6 +115,8 @@ def test_the_pipeline_outlives_its_tokens_and_an_outage_of_their_source(cluster_
         endpoint.is_down = False
         wait_for_message("abc")
     with EventLog(settings=cluster.settings) as log:
+        # The rows and the entities have a consumer each, and either may be back first.
+        eventually(lambda: log.last_sequence_number("c") == 3)
         assert log.verify("c").rows == 3
     for worker in workers.values():
         assert worker.poll() is None
