@@ -188,14 +188,11 @@ class ChatReader(ABC):
         found = [run_id]
         seen = {run_id}
         for parent in found:  # the list grows as it is walked
-            for sub_run_id in self._own_sub_runs(parent):
+            for sub_run_id in own_sub_runs(self.iterate(parent, types=SUB_RUN_TYPES)):
                 if sub_run_id not in seen:
                     seen.add(sub_run_id)
                     found.append(sub_run_id)
         return found
-
-    def _own_sub_runs(self, run_id: str) -> list[str]:
-        return own_sub_runs(self.iterate(run_id, types=SUB_RUN_TYPES))
 
     def _rows_for(
         self, projections: Collection[Projection], chat_id: str, after: int = 0, until: int | None = None

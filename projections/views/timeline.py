@@ -191,7 +191,7 @@ class _ModelCalls:
                 self._ended.append(self._open[call_id])
             self._open[call_id or row.id] = _asked(row)
         elif row.event_type in (MODEL_RESPONDED, MODEL_FAILED):
-            self._ended.append(_ended(row, self._open.pop(call_id, None)))
+            self._ended.append(_answered_or_failed(row, self._open.pop(call_id, None)))
 
     def items(self) -> list[Item]:
         return [*self._ended, *self._open.values()]
@@ -251,7 +251,7 @@ def _asked(row: Row) -> Item:
     )
 
 
-def _ended(row: Row, asked: Item | None) -> Item:
+def _answered_or_failed(row: Row, asked: Item | None) -> Item:
     has_failed = row.event_type == MODEL_FAILED
     if asked:
         started_at = asked.started_at
