@@ -13,7 +13,7 @@ from contextlib import closing
 
 from turnlog.cli.data.integrity import describe_verification
 from turnlog.deploy.local import stack
-from turnlog.deploy.local.state import StackState
+from turnlog.deploy.local.state import ProcessId, StackState
 from turnlog.deploy.local.supervisor import TURNLOG
 from turnlog.operations.demo_agent import approve_refund, ask_for_refund, serve_customers
 from turnlog.operations.demo_history import write_history
@@ -146,8 +146,12 @@ def agent(arguments: Namespace) -> None:
     server = StackState.read(settings.stack_file).processes["server"]
     writer = EventLogWriter(arguments.tenant, settings=settings)
     log = EventLog(arguments.tenant, settings=settings)
-    serving = threading.Thread(target=serve_customers, args=(writer, log, arguments.run, _AGENT_TURNS), daemon=True)
-    serving.start()
-    while serving.is_alive() and server.running():
+    threading.Thread(target=_exit_after, args=[server], daemon=True).start()
+    serve_customers(writer, log, arguments.run, _AGENT_TURNS)
+
+
+def _exit_after(server: ProcessId) -> None:
+    while server.running():
         time.sleep(_AGENT_POLL_S)
-    writer.close(timeout=0)
+    # An orderly exit would close the writer under the agent, whose next write would then raise.
+    os._exit(0)

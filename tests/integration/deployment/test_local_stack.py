@@ -4,6 +4,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 
 import psutil
 import psycopg
@@ -14,7 +15,7 @@ from support.manual import examples, run_in_bash
 from support.stacks import Deployment, eventually
 from turnlog.deploy.local.kafka_node import check_jars, kafka_jars
 from turnlog.deploy.local.programs import StackError
-from turnlog.deploy.local.state import StackState
+from turnlog.deploy.local.state import ProcessId, StackState
 from turnlog.deploy.local.stopping import await_exit
 
 
@@ -88,6 +89,37 @@ def test_up_runs_only_the_workers_against_a_given_cluster(unmigrated_cluster):
         eventually(lambda: cluster.json("status", "--json")[0]["lag"] == 0)
     finally:
         cluster.run("down")
+
+
+def test_the_demos_agent_ends_quietly_with_the_server_even_in_the_middle_of_a_write(tmp_path):
+    script = """if True:
+        import atexit, time
+        from turnlog.cli.admin import demo
+        from turnlog.cli.main import main
+
+        def write_without_a_pause(writer, log, run_id, turns):
+            print("writing", flush=True)
+            while True:
+                writer.write("note", chat_id=run_id)
+
+        atexit.register(time.sleep, 1)  # as slow an exit as on a busy machine
+        demo.serve_customers = write_without_a_pause
+        main()
+    """
+    server = subprocess.Popen(["sleep", "120"])
+    processes = {"server": ProcessId.of(server.pid)}
+    state = StackState(bootstrap_servers="127.0.0.1:1", database_url="port=1", ready=True, processes=processes)
+    state.supervisor = ProcessId.of(os.getpid())
+    state.write(tmp_path / "stack.json")
+    command = [sys.executable, "-c", script, "demo-agent", "acme", "run"]
+    environment = Deployment(tmp_path).environment
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as agent:
+        announcement = agent.stdout.readline()
+        server.kill()
+        server.wait()
+        _, errors = agent.communicate()
+    assert "Traceback" not in errors
+    assert (announcement, agent.returncode) == ("writing\n", 0)
 
 
 def test_down_stops_the_processes_in_a_state_file_of_0_1_0(tmp_path):
