@@ -1,7 +1,7 @@
 """The reads that need only a chat's rows, whether Postgres or memory keeps them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -166,23 +166,12 @@ class ChatReader(ABC):
         counter = CallCounter(self.tenant_id, self.resolve, partial(self._call_rows, spans=True), self._billed_chats)
         book = price_book(prices or self.settings.price_file)
         report = build_report(name, UNKNOWN, counter.calls(spans(), recorded), book)
-        if status_of and (status := self._run_status(status_of)):
+        if status_of and (status := run_status(partial(self.iterate_back, status_of))):
             report.status = status
         elif status_after(trace) != "active":
             report.status = status_after(trace)
         report.sub_runs = [chat_id for chat_id in chat_ids if chat_id != name]
         return report
-
-    def _run_status(self, run_id: str) -> str | None:
-        """Return the status that the `run` projection gives the run, or None if the chat is no run."""
-        # These types have an index, so a long chat that is no run costs nothing.
-        last = next(self.iterate_back(run_id, types=STATUS_AFTER), None)
-        status = STATUS_AFTER[last.event_type] if last else None
-        if status != "running":
-            return status
-        # A heartbeat ends the search early in a long run.
-        last = next(self.iterate_back(run_id, types=(*STATUS_TYPES, RUN_HEARTBEAT)), None)
-        return "waiting" if last and last.event_type == RUN_SUSPENDED else status
 
     def _with_sub_runs(self, run_id: str) -> list[str]:
         found = [run_id]
@@ -209,3 +198,18 @@ class ChatReader(ABC):
         if isinstance(projection, str):
             return find_projection(projection, self.settings.projections)
         return projection
+
+
+def run_status(rows_back: Callable[..., Iterator[Row]]) -> str | None:
+    """Return the status that the `run` projection gives a chat, or None if the chat is no run.
+
+    `rows_back(types=…)` yields the chat's rows of those types, newest first.
+    """
+    # These types have an index, so a long chat that is no run, or a run that has ended, costs nothing.
+    last = next(rows_back(types=STATUS_AFTER), None)
+    status = STATUS_AFTER[last.event_type] if last else None
+    if status != "running":
+        return status
+    # A heartbeat ends the search early in a long run.
+    last = next(rows_back(types=(*STATUS_TYPES, RUN_HEARTBEAT)), None)
+    return "waiting" if last and last.event_type == RUN_SUSPENDED else status

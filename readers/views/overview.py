@@ -5,11 +5,12 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from turnlog.projections.builtin.runs import STATUS_TYPES, SUB_RUN_TYPES, UNKNOWN, own_sub_runs, run_state
+from turnlog.projections.builtin.runs import SUB_RUN_TYPES, UNKNOWN, own_sub_runs, run_state
 from turnlog.projections.cost.counting import CallCounter
 from turnlog.projections.cost.pricing.price_file import price_book
 from turnlog.projections.cost.report import Report, build_report
 from turnlog.projections.definition import fold
+from turnlog.readers.chat_reader import run_status
 from turnlog.readers.queries.call_rows import CallRows, billed_chats
 from turnlog.readers.views.source import ChatSource
 from turnlog.schemas import Row
@@ -17,7 +18,7 @@ from turnlog.schemas.meanings.run_events import STATUS_AFTER
 from turnlog.schemas.records.removal import TOMBSTONES
 
 _IS_SET_ASIDE = "SELECT FROM turnlog_held_rows WHERE tenant_id = %s AND chat_id = %s LIMIT 1"
-_RUN_FIELDS = ("status", "output", "error", "parentRunId", "forkedFrom")
+_RUN_FIELDS = ("output", "error", "parentRunId", "forkedFrom")
 
 
 def overview_of(source: ChatSource) -> dict[str, Any]:
@@ -40,12 +41,12 @@ def overview_of(source: ChatSource) -> dict[str, Any]:
 
 
 def _run_of(source: ChatSource) -> dict[str, Any] | None:
-    rows = [source.resolve(row) for row in source.rows(types=STATUS_TYPES)]
-    first = next((row for row in rows if row.event_type in STATUS_AFTER), None)
-    if first is None:
+    rows = [source.resolve(row) for row in source.rows(types=STATUS_AFTER)]
+    if not rows:
         return None
     run = fold(run_state, rows).state
-    return {name: run[name] for name in _RUN_FIELDS} | {"input": first.payload.get("input")}
+    fields = {name: run[name] for name in _RUN_FIELDS}
+    return {"status": run_status(source.rows_back), **fields, "input": rows[0].payload.get("input")}
 
 
 def cost_at(source: ChatSource) -> Report:

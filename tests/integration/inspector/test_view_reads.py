@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from support.api import Api, new_key
+from support.page_counts import PageCounter
 from support.stacks import eventually
 from turnlog.projections.large_values import UNKNOWN_KEY
 from turnlog.projections.views.entries import entries_of
@@ -16,6 +17,7 @@ from turnlog.readers import EventLog
 from turnlog.readers.queries.selection import Selection
 from turnlog.readers.views import source as source_module
 from turnlog.readers.views.conversation import conversation_page
+from turnlog.readers.views.overview import overview_of
 from turnlog.readers.views.pages import Wanted
 from turnlog.readers.views.source import ChatSource
 from turnlog.readers.views.tree import tree_page
@@ -252,7 +254,25 @@ def test_a_step_keeps_a_failed_model_call_apart_from_its_retry(writer, log):
 def test_a_suspended_run_is_waiting_in_its_overview(api, writer, log):
     with pytest.raises(RunSuspended):
         Runs(writer, log).execute("r", lambda run: run.approval("refund", {}))
-    assert eventually(lambda: api.read("/v1/chats/r/overview")["run"]["status"] == "waiting", timeout=10)
+    assert api.read("/v1/chats/r/overview")["run"]["status"] == "waiting"
+
+
+def test_the_overview_of_a_long_run_that_has_waited_reads_few_pages(stack, tenant, api, writer, log):
+    def agent(run):
+        run.approval("refund")
+        for _ in range(5000):
+            writer.write("note", {"text": "x" * 1000}, chat_id="r")
+
+    runs = Runs(writer, log)
+    with pytest.raises(RunSuspended):
+        runs.execute("r", agent)
+    runs.answer("r", "refund", "approve", by="ann")
+    runs.execute("r", agent)
+    eventually(lambda: latest(api, "r", "summary") == log.last_sequence_number("r"))
+    with closing(PageCounter(stack.settings)) as database:
+        counted = EventLog(tenant, settings=stack.settings, database=database)
+        assert overview_of(ChatSource(counted, Selection(database, tenant), "r"))["run"]["status"] == "completed"
+        assert database.pages < 200  # the notes fill more than 600
 
 
 def test_the_cost_at_a_position_has_the_sub_runs_that_had_run_by_then(api, writer, log):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from support.api import Api, new_key
+from support.page_counts import PageCounter
 from support.stacks import eventually
 from support.training import checked
 from turnlog.producers import EventLogWriter
@@ -179,17 +180,6 @@ def test_summaries_that_are_not_folded_again_yet_keep_their_places(stack, writer
     assert list(log.find_chats(only_runs=True, since=listed[9].last_at)) == listed[:10:2]
 
 
-class Counting(Database):
-    """It reads under the server's policy, and counts the pages of Postgres that its queries touch."""
-
-    pages = 0
-
-    def fetch(self, query, parameters=()):
-        [([plan],)] = super().fetch(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}", parameters)
-        self.pages += plan["Plan"]["Shared Hit Blocks"] + plan["Plan"]["Shared Read Blocks"]
-        return super().fetch(query, parameters)
-
-
 # Each filter matches few chats, or only old ones, so that a scan by time would read most of the others.
 _ADD_CHATS = """
     INSERT INTO turnlog_entities (generation, first_sequence_number, sequence_number, tenant_id, projection, chat_id,
@@ -208,7 +198,7 @@ def test_a_page_reads_no_more_among_many_chats_than_among_few(cluster):
 
     def pages_read():
         cluster.sql("ANALYZE")
-        with closing(Counting(cluster.settings)) as database:
+        with closing(PageCounter(cluster.settings)) as database:
             database.connection.execute("SET ROLE turnlog_server; SET turnlog.tenant_id = 't'")
             log = EventLog("t", settings=cluster.settings, database=database)
             lists = [log.find_chats(**each) for each in filters] + [log.users()]
