@@ -6,6 +6,7 @@ import { address } from "./address.js";
 const STREAM_SILENCE_MS = 25_000;
 
 let view = new AbortController();
+let serverAheadMs = 0;
 
 export const key = {
   get: () => sessionStorage.getItem("key"),
@@ -16,6 +17,8 @@ export const key = {
 };
 
 export const mayWrite = () => key.grant?.scopes.includes("write");
+/** The time by the server's clock, to within a few seconds. The browser's own may be wrong. */
+export const serverNow = () => Date.now() + serverAheadMs;
 export const viewSignal = () => view.signal;
 
 export function leaveView() {
@@ -33,6 +36,7 @@ async function request(parts, query, { signal = view.signal, ...options } = {}) 
   const response = await fetch(`../v1/${address(parts, query)}`, { headers, signal, ...options }).catch((error) => {
     throw signal.aborted ? error : new Error("The server does not answer. “turnlog status” shows whether it runs.");
   });
+  serverAheadMs = Date.parse(response.headers.get("Date")) - Date.now();
   if (response.ok) return response;
   const { message } = await response.json().catch(() => ({ message: `status ${response.status}` }));
   if (response.status === 401) dispatchEvent(new CustomEvent("refused", { detail: message }));

@@ -1,6 +1,6 @@
 // An approval, with its whole request and the means to answer it.
 
-import { asTyped, mayWrite, post } from "./api.js";
+import { asTyped, mayWrite, post, serverNow } from "./api.js";
 import { h } from "./dom.js";
 import { preview, time } from "./text.js";
 import { acting, badge, details, fields, meta, note, pairs } from "./widgets.js";
@@ -9,7 +9,7 @@ import { acting, badge, details, fields, meta, note, pairs } from "./widgets.js"
 const RECORDERS_FIELDS = ["interruptId", "operationId", "callKey", "callId", "sessionId", "branch", "during", "idleMs"];
 
 const isObject = (value) => value?.constructor === Object;
-const hasTimedOut = (request) => request?.operationId !== undefined && Date.parse(request.timeoutAt) < Date.now();
+const hasTimedOut = (request) => request?.operationId !== undefined && Date.parse(request.timeoutAt) < serverNow();
 
 /** Shows an interrupt's state. `origin` is put beside its title. */
 export function approval(chatId, state, { origin, canAnswer = true }) {
@@ -32,11 +32,14 @@ export function approval(chatId, state, { origin, canAnswer = true }) {
     pairs(asked),
     details(meta("As it was recorded"), () => fields({ Request: request, Answer: resolution })),
     fields({ "Edited to": resolution?.edit }),
-    status === "pending" &&
-      canAnswer &&
-      !hasTimedOut(request) &&
-      (mayWrite() ? answerForm(chatId, state) : note("A key with the scope “write” can answer this.")),
+    status === "pending" && canAnswer && answering(chatId, state),
   ];
+}
+
+function answering(chatId, state) {
+  if (hasTimedOut(state.request))
+    return note("It is too late to answer this. It ends as a time-out when its run goes on.");
+  return mayWrite() ? answerForm(chatId, state) : note("A key with the scope “write” can answer this.");
 }
 
 function answerForm(chatId, { interruptId, request }) {

@@ -101,7 +101,9 @@ def test_a_score_is_sent_as_it_is_typed(page, api, typed, sent):
     assert posted.value.post_data_json["value"] == sent
 
 
-def test_an_approval_that_has_timed_out_offers_no_answer(page, api):
+@pytest.mark.parametrize("browsers_time", ["2010-01-01", "3010-01-01"])
+def test_an_approval_that_has_timed_out_by_the_servers_clock_offers_no_answer(page, api, browsers_time):
+    page.clock.set_system_time(browsers_time)
     for year in (2020, 2999):
         asked = event(
             "interrupt.requested", interruptId=str(year), operationId="o", timeoutAt=f"{year}-01-01T00:00:00Z"
@@ -109,6 +111,7 @@ def test_an_approval_that_has_timed_out_offers_no_answer(page, api):
         api.store("c", asked)
     page.go("chats/c")
     expect(page.locator(".card").last.get_by_role("button", name="Approve")).to_be_visible()
+    expect(page.locator(".card").first).to_contain_text("too late to answer")
     expect(page.get_by_role("button", name="Approve")).to_have_count(1)
 
 
