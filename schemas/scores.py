@@ -1,6 +1,7 @@
 """Scores: feedback or an evaluation on a chat, or on one of its messages or spans."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,8 @@ Value = bool | int | float | str
 
 # Any sum of such numbers is finite.
 _NUMBER_LIMIT = 10**15
+# People write .5, which JSON does not.
+_BARE_FRACTION = re.compile(r"(?<!\d)\.")
 
 
 def is_value(value: object) -> bool:
@@ -37,7 +40,7 @@ def check_value(value: object) -> None:
 def value_in(text: str) -> Value:
     """Return the value that a command's argument or a URL spells: `true`, `false`, a number, or else a label."""
     with suppress(ValueError, RecursionError):
-        value = json.loads(text)
+        value = json.loads(_BARE_FRACTION.sub("0.", text))
         if isinstance(value, int | float):
             return value
     return text

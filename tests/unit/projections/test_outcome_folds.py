@@ -49,7 +49,16 @@ def test_a_failure_says_what_its_row_says(payload, message):
 
 @pytest.mark.parametrize(
     ("text", "value", "in_the_view"),
-    [("false", False, "false"), ("1.0", 1.0, "1"), ("-0.5", -0.5, "-0.5"), ("null", "null", "null"), ("[", "[", "[")],
+    [
+        ("false", False, "false"),
+        ("1.0", 1.0, "1"),
+        ("-0.5", -0.5, "-0.5"),
+        (".5", 0.5, "0.5"),
+        ("-.5", -0.5, "-0.5"),
+        (".net", ".net", ".net"),
+        ("null", "null", "null"),
+        ("[", "[", "["),
+    ],
 )
 def test_the_spelling_of_a_value(text, value, in_the_view):
     assert (type(value_in(text)), value_in(text), value_text(value)) == (type(value), value, in_the_view)
