@@ -245,7 +245,7 @@ def _row_after(head: Head, event: Event) -> RowRecord:
 
 
 def through_first_tombstones(rows: Iterable[RowRecord]) -> Iterator[RowRecord]:
-    """Yield the rows, except for those whose ids a tombstone that came before them has freed."""
+    """Yield the rows, except for those whose ids a tombstone earlier in `rows` has freed."""
     emptied: set[Chat] = set()
     freed: set[EventKey] = set()
     for row in rows:

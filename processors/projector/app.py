@@ -173,6 +173,7 @@ class Projector:
                 with metrics.BATCH.labels("projector").time():
                     self._live.apply(partition, fetch.first_offset, rows)
             except SinkBehindError:
+                log.info("partition %d waits until the sink has reached offset %d", partition, fetch.first_offset)
                 self._awaited_offsets[partition] = fetch.first_offset
                 return True
             self._earlier_places[partition].append((position, self._input_offsets.get(partition)))
