@@ -143,7 +143,9 @@ def _start_agent(settings: Settings, tenant_id: str, run_id: str) -> str:
 def agent(arguments: Namespace) -> None:
     """Run the simulated agent until it is done or the stack's server ends. `down` stops the server before Kafka."""
     settings = Settings.load(spool_max_bytes=0)
-    server = StackState.read(settings.stack_file).processes["server"]
+    server = StackState.read(settings.stack_file).processes.get("server")
+    if server is None:  # the stack has stopped already
+        return
     writer = EventLogWriter(arguments.tenant, settings=settings)
     log = EventLog(arguments.tenant, settings=settings)
     threading.Thread(target=_exit_after, args=[server], daemon=True).start()

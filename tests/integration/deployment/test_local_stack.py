@@ -122,6 +122,11 @@ def test_the_demos_agent_ends_quietly_with_the_server_even_in_the_middle_of_a_wr
     assert (announcement, agent.returncode) == ("writing\n", 0)
 
 
+def test_the_demos_agent_ends_quietly_if_the_stack_stops_before_it_has_started(tmp_path):
+    StackState().write(tmp_path / "stack.json")
+    assert Deployment(tmp_path).run("demo-agent", "acme", "run").stderr == ""
+
+
 def test_down_stops_the_processes_in_a_state_file_of_0_1_0(tmp_path):
     stand_ins = {name: subprocess.Popen(["sleep", "120"]) for name in ("supervisor", "kafka", "postgres", "sink")}
     try:
