@@ -8,6 +8,8 @@ FOLDERS := $(patsubst %/py.typed,%,$(wildcard */py.typed))
 demo: install
 	$(BIN)/turnlog demo
 
+# The tests start a great many processes. Container images often turn the bytecode cache off, which doubles each start.
+test: export PYTHONDONTWRITEBYTECODE :=
 # Most of the time goes into waiting for servers, so two files run at once.
 test: check chromium promtool pgbouncer
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
