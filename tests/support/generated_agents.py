@@ -105,6 +105,11 @@ class Process:
         self.go_on()
         return self._writer.write(*arguments, **fields)
 
+    @property
+    def lost(self):
+        """A writer's count is in memory, so reading it cannot fail."""
+        return self._writer.lost
+
     def __getattr__(self, name):
         self.go_on()
         return getattr(self._log if hasattr(self._log, name) else self._writer, name)
